@@ -26,8 +26,6 @@ PERSTEP_TEST_PYTHON=$python cargo test --workspace --locked -- --ignored
 "$python" -m unittest discover --start-directory tests/hardware
 systemd/verify.sh "${CARGO_TARGET_DIR:-target}/debug"
 tests/install.sh "${CARGO_TARGET_DIR:-target}/debug"
-# The labs load the scripted library from where only a build puts it.
-cargo build --workspace --locked
 "$python" -B -m unittest discover --start-directory tests/browser
 "$python" -B tests/browser/walk.py --demo "${CARGO_TARGET_DIR:-target}/debug/perstep"
 "$torch_python" -B tests/lab/run.py --causes

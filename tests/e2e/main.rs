@@ -2,6 +2,7 @@
 //!
 //! They need both binaries built, which `cargo test --workspace` does.
 
+mod clock;
 mod compare;
 mod dashboard;
 mod decisions;

@@ -63,7 +63,7 @@ def measure(name: str, seconds: float, build: Path) -> Result:
             str(seconds),
             path,
         ]
-        environment = device.install(folder, build / "libfake_nvml.so")
+        environment = device.install(folder, build / "deps/libfake_nvml.so")
         run = subprocess.run(
             command, env=environment, capture_output=True, text=True, check=False
         )

@@ -1,0 +1,26 @@
+//! A wall clock that is wrong by the milliseconds in the file that `FAKE_CLOCK_FILE` names.
+
+use std::{env, fs};
+
+fn error_ms() -> Option<i64> {
+    fs::read_to_string(env::var_os("FAKE_CLOCK_FILE")?).ok()?.trim().parse().ok()
+}
+
+/// # Safety
+/// `time` must be valid for writing, as the C library requires.
+#[unsafe(no_mangle)]
+unsafe extern "C" fn clock_gettime(clock: libc::clockid_t, time: *mut libc::timespec) -> i32 {
+    // SAFETY: the system call takes the same arguments as this function.
+    let outcome = unsafe { libc::syscall(libc::SYS_clock_gettime, clock, time) } as i32;
+    if outcome == 0
+        && clock == libc::CLOCK_REALTIME
+        && let Some(error_ms) = error_ms()
+    {
+        // SAFETY: the kernel has just written through this pointer.
+        let time = unsafe { &mut *time };
+        let nanos = time.tv_nsec + error_ms.rem_euclid(1000) * 1_000_000;
+        time.tv_sec += error_ms.div_euclid(1000) + nanos / 1_000_000_000;
+        time.tv_nsec = nanos % 1_000_000_000;
+    }
+    outcome
+}
