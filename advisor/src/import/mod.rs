@@ -8,6 +8,7 @@ mod clock;
 mod devices;
 mod headerless;
 mod host_memory;
+mod last_cell;
 mod layout;
 mod log;
 mod loose_names;

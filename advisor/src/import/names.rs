@@ -123,6 +123,11 @@ pub fn columns(names: &[String]) -> Vec<Column> {
     columns
 }
 
+/// What a column of this name holds, if that is known.
+pub fn role(name: &str) -> Option<Role> {
+    columns(&[name.to_owned()]).first().map(|column| column.role)
+}
+
 pub fn has_reading(columns: &[Column]) -> bool {
     columns.iter().any(|column| matches!(column.role, Reading(_)))
 }

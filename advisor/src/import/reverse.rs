@@ -6,6 +6,7 @@ use std::os::unix::fs::FileExt;
 use anyhow::Result;
 
 use super::HALF_WRITTEN;
+use super::last_cell::LastCell;
 use super::layout::Layout;
 use super::source::{Source, temporary_file};
 
@@ -17,7 +18,7 @@ pub fn oldest_first(source: &Source, layout: &Layout, notes: &mut Vec<String>) -
     let first_row = layout.sample.first().map_or(layout.first_line, |row| row.line);
     let (mut turned, mut spill) = (BufWriter::new(temporary_file()?), temporary_file()?);
     let (mut lines, mut bytes, mut blocks) = (Vec::<Vec<u8>>::new(), 0, Vec::new());
-    let (mut last_line, mut whole_length) = (first_row, 0);
+    let (mut last_line, mut last_cell) = (first_row, LastCell::of(layout));
     source.lines(|record| {
         let mut line = record.text().to_vec();
         if line.last() != Some(&source.line_end) {
@@ -27,12 +28,12 @@ pub fn oldest_first(source: &Source, layout: &Layout, notes: &mut Vec<String>) -
             return Ok(turned.write_all(&line)?);
         }
         record.split(layout.separator);
-        let length = record.cell(layout.width - 1).len();
-        if !record.whole && (!record.fits(layout.width) || length < whole_length) {
+        let cut = if record.fits(layout.width) { last_cell.is_cut(record) } else { !record.whole };
+        if cut {
             notes.extend((record.filled() > 0).then(|| HALF_WRITTEN.into()));
             return Ok(());
         }
-        (last_line, whole_length, bytes) = (record.line, length, bytes + line.len());
+        (last_line, bytes) = (record.line, bytes + line.len());
         lines.push(line);
         if bytes >= BLOCK_BYTES {
             lines.reverse();

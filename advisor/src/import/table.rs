@@ -5,6 +5,7 @@ use perstep_proto::v1::Metric;
 
 use super::clock::Clock;
 use super::devices::Devices;
+use super::last_cell::LastCell;
 use super::layout::{self, DMON_KIND, Layout};
 use super::names::Role;
 use super::records::{Record, Separator};
@@ -14,9 +15,6 @@ use super::succession::{Succession, usual_interval_ms};
 use super::timeline::{Outlet, Tally, Timeline};
 use super::{HALF_WRITTEN, Item, Options, Recording, number, reverse};
 use crate::words;
-
-/// The rows whose last cells show how long a whole one is: a round or two of a large machine.
-const RECENT_ROWS: usize = 16;
 
 const OUT_OF_ORDER: &str =
     "most of its rows are out of time order; sort them by time, oldest first";
@@ -49,7 +47,7 @@ struct Table<'a> {
     instance_at: Option<usize>,
     timelines: Vec<Timeline>,
     readings: Vec<Option<f64>>,
-    last_cell_lengths: [usize; RECENT_ROWS],
+    last_cell: LastCell,
     outlet: Outlet<'a>,
     passed: Passed,
 }
@@ -97,7 +95,7 @@ pub fn read(
         instance_at: layout.with_role(Role::Instance).next().map(|column| column.at),
         timelines: Vec::new(),
         readings: Vec::new(),
-        last_cell_lengths: [0; RECENT_ROWS],
+        last_cell: LastCell::of(layout),
         outlet: Outlet { sink, metrics, usual_ms, tally: Tally::default(), values: Vec::new() },
         passed: Passed::default(),
     };
@@ -113,29 +111,16 @@ impl Table<'_> {
         if !record.fits(self.layout.width) {
             return self.other_line(record);
         }
-        let last_cell = record.cell(self.layout.width - 1);
-        if !record.whole && self.may_be_cut(last_cell) {
+        if self.last_cell.is_cut(record) {
             self.passed.cut_off = true;
             return Ok(());
         }
-        self.last_cell_lengths[record.line as usize % RECENT_ROWS] = last_cell.len();
         if self.is_instance(record) {
             self.passed.instances += 1;
         } else if self.row(record).is_none() {
             self.damaged(record);
         }
         Ok(())
-    }
-
-    /// Editors and spreadsheets leave off the last line end too, so that alone shows no cut.
-    fn may_be_cut(&self, last_cell: &[u8]) -> bool {
-        let at = self.layout.width - 1;
-        let Some(column) = self.layout.columns.iter().find(|column| column.at == at) else {
-            return false;
-        };
-        let unit = number::parse(last_cell, self.layout.decimal).map(|(_, unit)| unit);
-        let ends_in_unit = column.role.quantity().zip(unit).and_then(|(q, unit)| q.factor(unit));
-        ends_in_unit.is_none() && self.last_cell_lengths.iter().any(|&n| last_cell.len() < n)
     }
 
     fn is_instance(&self, row: &Record) -> bool {

@@ -3,6 +3,7 @@
 use anyhow::{Result, bail, ensure};
 
 use super::Writer;
+use crate::import::last_cell::LastCell;
 use crate::import::names::{self, Role};
 use crate::import::records::{Record, Separator};
 use crate::import::rounds::{MAX_GPUS, median};
@@ -135,17 +136,16 @@ pub fn table(source: &Source, options: &Options) -> Result<Option<Source>> {
     };
     let names = timed.then(|| "time".to_owned()).into_iter().chain(header.names.iter().map(name));
     let mut writer = Writer::new(&names.collect::<Vec<_>>(), 1)?;
-    let (width, mut notes, mut whole_length) = (lead + header.names.len(), Vec::new(), 0);
+    let (width, mut notes) = (lead + header.names.len(), Vec::new());
+    let mut last_cell = LastCell::named(width, header.names.last().map(name).as_deref());
     source.lines(|record| {
         record.split(header.separator);
         let fits = record.fits(width) && is_index(record.cell(lead + header.gpu_at));
-        let last_length = record.cell(width - 1).len();
         if record.line < first_line || record.filled() == 0 {
             return Ok(());
-        } else if !record.whole && (!fits || last_length < whole_length) {
+        } else if (fits && last_cell.is_cut(record)) || !(fits || record.whole) {
             notes.push(HALF_WRITTEN.into());
         } else if fits {
-            whole_length = last_length;
             let time = record.cells().take(lead).collect::<Vec<_>>().join(&b' ');
             let cells = record.cells().take(width).skip(lead);
             writer.row(record, timed.then_some(&time[..]).into_iter().chain(cells))?;

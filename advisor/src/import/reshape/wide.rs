@@ -6,8 +6,9 @@ use anyhow::{Result, bail};
 use perstep_proto::v1::Metric;
 
 use super::{Writer, wandb};
+use crate::import::last_cell::LastCell;
 use crate::import::layout::SEPARATORS;
-use crate::import::names::{self, Role};
+use crate::import::names::{self, Role, role};
 use crate::import::records::{Record, Separator};
 use crate::import::source::Source;
 use crate::import::{HALF_WRITTEN, Options, loose_names, number};
@@ -19,10 +20,6 @@ pub struct Owned {
     pub gpu: (String, u32),
     /// The name without the GPU.
     pub name: String,
-}
-
-fn role(name: &str) -> Option<Role> {
-    names::columns(&[name.to_owned()]).first().map(|column| column.role)
 }
 
 /// Reads `gpu0_util`, `GPU 0 Power (W)`, `util_gpu0` and `gpu_util_0`.
@@ -146,24 +143,24 @@ pub fn table(source: &Source, options: &Options) -> Result<Option<Source>> {
     let names = shared.iter().map(|(_, name)| *name).chain(["host", "gpu_index"]);
     let names: Vec<String> = names.chain(readings.iter().copied()).map(str::to_owned).collect();
 
-    let (mut writer, mut whole_length) = (Writer::new(&names, gpus.len())?, 0);
-    let last_is_used = owned.iter().any(|column| column.at == header.len() - 1);
+    let mut writer = Writer::new(&names, gpus.len())?;
+    let mut used = owned.iter().map(|it| (it.at, it.name.as_str())).chain(shared.iter().copied());
+    let last_name = used.find_map(|(at, name)| (at == header.len() - 1).then_some(name));
+    let mut last_cell = LastCell::named(header.len(), last_name);
     source.lines(|record| {
         record.split(separator);
-        let (fits, last_length) = (record.fits(header.len()), record.cell(header.len() - 1).len());
-        if record.line <= header_line || record.filled() == 0 {
+        let fits = record.fits(header.len());
+        let is_header = record.filled() == header.len() && record.names() == header;
+        if record.line <= header_line || record.filled() == 0 || is_header {
             return Ok(());
-        } else if !record.whole && (!fits || (last_is_used && last_length < whole_length)) {
+        } else if (fits && last_cell.is_cut(record)) || !(fits || record.whole) {
             notes.push(HALF_WRITTEN.into());
-            return Ok(());
-        } else if record.filled() == header.len() && record.names() == header {
             return Ok(());
         } else if !record.has_number() && is_wide(&record.names()) {
             bail!("line {}: a header with other columns begins; split the file there", record.line);
         } else if !fits {
             return writer.misfit(record);
         }
-        whole_length = last_length;
         for ((machine, index), places) in &gpus {
             let first = |places: &Vec<usize>| {
                 places.iter().map(|at| record.cell(*at)).find(|cell| !number::is_blank(cell))

@@ -105,6 +105,19 @@ fn a_half_written_last_line_is_passed_over_in_every_shape() {
 }
 
 #[test]
+fn a_short_last_cell_that_ends_in_its_unit_or_is_not_read_is_no_cut() {
+    let tables = [
+        "time_s,gpu0_util,gpu1_util\n1,50 %,100 %\n2,60 %,100 %\n3,70 %,5 %\n",
+        "time_s,gpu,gpu_util\n3,0,100 %\n2,0,100 %\n1,0,5 %\n",
+        "time_s,gpu,gpu_util,remark\n3,0,50,warming up\n2,0,60,warming up\n1,0,70,ok\n",
+        "# gpu pwr sm mem other\n0 90 50 9 100\n0 90 60 9 100\n0 90 70 9 5\n",
+    ];
+    for text in tables {
+        assert_eq!(import(text.trim_end()).rows, import(text).rows, "{text}");
+    }
+}
+
+#[test]
 fn columns_for_each_gpu_are_read_and_their_mean_is_not() {
     let got = import(WIDE);
     assert_eq!((got.series(0, Duty), got.series(1, Duty)), (vec![0.5, 0.6], vec![0.1, 0.2]));
