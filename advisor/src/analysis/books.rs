@@ -73,6 +73,8 @@ pub struct NodeBook {
     pub account: Account,
     /// Its unallocated device-seconds after the last hour in which any device was held or busy.
     pub lately_free_seconds: f64,
+    /// When it was retired or replaced, if it has been.
+    pub ended_ms: Option<i64>,
 }
 
 /// The name under which a model is shown.
@@ -173,12 +175,14 @@ impl<'a> Books<'a> {
         for (replaced, record) in silences::replaced_at(&nodes).into_iter().zip(nodes) {
             let heard = record.life().and_then(|life| life.overlap(period));
             books.observed = books.observed.into_iter().chain(heard).reduce(Period::hull);
-            books.add_silences(&record, heard.is_some(), replaced, &twins);
+            let ended_ms = books.retired_at(&record).into_iter().chain(replaced).min();
+            books.add_silences(&record, heard.is_some(), ended_ms, &twins);
             let id = record.id().to_owned();
             if let Some(twin) = books.shown_as.get(&id) {
                 pasts.push((twin.clone(), record.sightings));
             } else if heard.is_some() || books.nodes.contains_key(&id) {
-                books.nodes.entry(id).or_default().record = record;
+                let node = books.nodes.entry(id).or_default();
+                (node.record, node.ended_ms) = (record, ended_ms);
             }
         }
         for (id, sightings) in pasts {

@@ -37,22 +37,25 @@ pub fn replaced_at(nodes: &[NodeRecord]) -> Vec<Option<i64>> {
 }
 
 impl Books<'_> {
+    /// The day on which the configuration retires a node. One that was first heard after that day
+    /// is another node, which took the name.
+    pub(super) fn retired_at(&self, record: &NodeRecord) -> Option<i64> {
+        let mut keys = [record.id(), record.name()].into_iter();
+        let day = keys.find_map(|key| self.prices.retired.get(key))?.0;
+        (day > record.life()?.from).then_some(day)
+    }
+
     /// Silence within a boot is paid. Other silence is paid on owned and committed devices, and
     /// else is unobserved if the node was `heard` in the period; it ends with the node's service.
     pub(super) fn add_silences(
         &mut self,
         record: &NodeRecord,
         heard: bool,
-        replaced: Option<i64>,
+        ended_ms: Option<i64>,
         twins: &Twins,
     ) {
         let (Some(node), Some(life)) = (&record.info, record.life()) else { return };
-        let retired =
-            [&node.id, &node.name].into_iter().find_map(|key| self.prices.retired.get(key));
-        // A node first heard after that date is another one, which took the name.
-        let retired = retired.map(|day| day.0).filter(|day| *day > life.from);
-        let service =
-            Period::new(life.from, retired.into_iter().chain(replaced).min().unwrap_or(i64::MAX));
+        let service = Period::new(life.from, ended_ms.unwrap_or(i64::MAX));
         let may_be_prepaid = self
             .prices
             .own

@@ -6,7 +6,7 @@ mod demand;
 use perstep_config::prices::{Rental, Terms};
 use perstep_proto::v1::{AcceleratorPlan, Basis, Confidence, Figure, Plan, Recommendation};
 
-use crate::analysis::books::{Books, accelerator_name};
+use crate::analysis::books::{Books, NodeBook, accelerator_name};
 use crate::analysis::figure;
 use crate::period::{DAY, HOUR, Period, WEEK, seconds, timestamp};
 use crate::words::{duration, number};
@@ -81,13 +81,15 @@ fn less(cost: &Figure, savings: Vec<&Figure>, observed: Period, which: &str) -> 
 /// The devices that are owned or committed at the end, and the dearest committed price among them.
 fn prepaid(books: &Books<'_>, observed: Period, name: &str) -> (u32, Option<f64>) {
     let (mut devices, mut committed) = (0, None::<f64>);
-    for record in books.nodes.values().map(|node| &node.record) {
-        let retired = [record.name(), record.id()].map(|key| books.prices.retired.get(key));
-        let retired = retired.into_iter().flatten().any(|day| day.0 <= observed.to);
+    let in_service = |node: &&NodeBook| {
+        // An imported node ends with its history, so it is enough that this reaches the end.
+        let end = if node.record.is_imported() { books.current_from() } else { observed.to };
+        node.ended_ms.is_none_or(|ended| ended > end)
+    };
+    for record in books.nodes.values().filter(in_service).map(|node| &node.record) {
         let own: Vec<_> =
             record.physical_devices().filter(|it| accelerator_name(&it.model) == name).collect();
-        let Some((info, device)) = record.info.as_ref().zip(own.first()).filter(|_| !retired)
-        else {
+        let Some((info, device)) = record.info.as_ref().zip(own.first()) else {
             continue;
         };
         let price = books.prices.price(Rental {

@@ -1,5 +1,6 @@
 use perstep_config::Policy;
-use perstep_config::prices::{OwnPrice, PriceBook};
+use perstep_config::prices::{Midnight, OwnPrice, PriceBook};
+use perstep_proto::v1::Batch;
 
 use super::*;
 use crate::advice;
@@ -18,7 +19,10 @@ fn machines() -> Vec<Machine> {
 }
 
 fn planned(machines: &[Machine], prices: &PriceBook, discount: Option<f64>) -> Plan {
-    let mut batches: Vec<_> = machines.iter().flat_map(Machine::batches).collect();
+    plan_of(machines.iter().flat_map(Machine::batches).collect(), prices, discount)
+}
+
+fn plan_of(mut batches: Vec<Batch>, prices: &PriceBook, discount: Option<f64>) -> Plan {
     for node in batches.iter_mut().flat_map(|it| &mut it.roster).flat_map(|it| &mut it.node) {
         node.labels.insert("name".into(), node.name.clone());
     }
@@ -56,6 +60,22 @@ fn the_users_committed_price_sets_the_discount_and_its_devices_count() {
     let counts = (plan.prepaid_devices, plan.additional_devices, plan.worth_committing_devices);
     assert_eq!(counts, (2, Some(2), Some(4)));
     assert_near(value(&plan.weekly_saving_usd), 2.0 * 168.0 * (0.75 * 2.0 - 1.2));
+}
+
+#[test]
+fn a_machine_that_comes_back_under_a_new_id_is_prepaid_once_though_the_old_one_is_retired() {
+    let mut batches = machines()[0].batches();
+    for batch in batches.iter_mut().filter(|batch| batch.from_ms >= START + 2 * HOUR * 1000) {
+        batch.roster.as_mut().unwrap().node.as_mut().unwrap().id = "installed afresh".into();
+    }
+    let mut prices = with_price("a", Terms::Committed, 1.2);
+    let prepaid =
+        |prices: &_| plan_of(batches.clone(), prices, None).accelerators[0].prepaid_devices;
+    assert_eq!(prepaid(&prices), 2);
+    prices.retired.insert("a".into(), Midnight(START + HOUR * 1000));
+    assert_eq!(prepaid(&prices), 2);
+    prices.retired.insert("a".into(), Midnight(START + 3 * HOUR * 1000));
+    assert_eq!(prepaid(&prices), 0);
 }
 
 #[test]
