@@ -64,6 +64,16 @@ pub fn count(number: impl Into<u64>, noun: &str) -> String {
     format!("{} {noun}{}", grouped(number.to_string()), if number == 1 { "" } else { "s" })
 }
 
+/// The parts of a sentence between its semicolons, except those within brackets.
+pub fn clauses(text: &str) -> impl Iterator<Item = &str> {
+    let mut depth = 0;
+    let ends_clause = move |letter| {
+        depth += i32::from(letter == '(') - i32::from(letter == ')');
+        letter == ';' && depth <= 0
+    };
+    text.split(ends_clause).map(str::trim)
+}
+
 fn grouped(mut digits: String) -> String {
     let first = usize::from(digits.starts_with('-'));
     let mut at = digits.find('.').unwrap_or(digits.len());

@@ -2,6 +2,7 @@
 //!
 //! They need both binaries built, which `cargo test --workspace` does.
 
+#[allow(dead_code)]
 mod clock;
 mod compare;
 mod dashboard;

@@ -12,6 +12,7 @@ use crate::decisions::Sorted;
 use crate::html::{advice, capital, prose};
 use crate::render::decisions::state;
 use crate::render::job::short_id;
+use crate::words::clauses;
 
 pub const CARDS_PER_PAGE: usize = 20;
 const REASONS_PER_PAGE: usize = 50;
@@ -110,7 +111,7 @@ pub async fn abstentions(State(api): State<Api>, asked: Asked) -> Result<Page, F
                         thead { tr { th { "Workload" } th { "Why it has no advice" } } }
                         tbody { @for none in shown { tr {
                             td.name { a href={ "/jobs/" (none.job_id) } { (none.subject) } }
-                            td { ul.reasons { @for reason in none.reason.split("; ") { li { (prose(&capital(reason))) } } } }
+                            td { ul.reasons { @for reason in clauses(&none.reason) { li { (prose(&capital(reason))) } } } }
                         } } }
                     }
                     (pager)

@@ -18,6 +18,7 @@ use crate::html::{advice, capital, card, ledger, prose};
 use crate::period::millis;
 use crate::render::job::{devices, findings, lack};
 use crate::render::{moment, word};
+use crate::words::clauses;
 use crate::words::{count, duration, number};
 
 pub const STYLE: &str = include_str!("job.css");
@@ -114,7 +115,7 @@ fn counsel(profile: &Profile) -> Markup {
         }
         @for none in &sorted.abstentions {
             p { b { "No advice, because:" } }
-            ul.reasons { @for reason in clauses(&none.reason) { li { (prose(reason.trim())) } } }
+            ul.reasons { @for reason in clauses(&none.reason) { li { (prose(reason)) } } }
             (origin(Some(&none.job_id)))
         }
         @if !sorted.hidden.is_empty() {
@@ -127,15 +128,6 @@ fn counsel(profile: &Profile) -> Markup {
         }
         @for finding in findings(&unadvised(&profile.job, &sorted.recommendations)) { p.finding { (prose(&finding)) } }
     }
-}
-
-/// The parts of a sentence between its semicolons, except those within brackets.
-fn clauses(text: &str) -> impl Iterator<Item = &str> {
-    let mut depth = 0;
-    text.split(move |letter| {
-        depth += i32::from(letter == '(') - i32::from(letter == ')');
-        letter == ';' && depth <= 0
-    })
 }
 
 /// The job without the findings that advice on this very run already tells.
