@@ -4,6 +4,7 @@ use std::io::{self, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
+use anyhow::Context;
 use clap::{Args, CommandFactory, Parser, Subcommand};
 use perstep_config::text::{printable_json, printable_lines};
 use perstep_config::{AgentConfig, MetricsUrl, SourcesConfig, catalog, service};
@@ -27,9 +28,16 @@ struct Cli {
 
 #[derive(Args)]
 struct Flags {
-    /// Where to send readings [default: http://127.0.0.1:7457]
-    #[arg(long, global = true, value_name = "URL", value_parser = address)]
+    /// Where to send readings. HOST:PORT means https if there are credentials [default: 127.0.0.1:7457]
+    // Not checked by clap, whose errors repeat the value with any password in it.
+    #[arg(long, global = true, value_name = "URL")]
     advisor: Option<String>,
+    /// A folder with a token or a client certificate, and the advisor's authority
+    #[arg(long, global = true, value_name = "DIR")]
+    credentials: Option<PathBuf>,
+    /// Allow the token to go to an http:// address on another machine
+    #[arg(long, global = true)]
+    insecure_plaintext: bool,
     /// Where to keep the node's id and the spool [default: /var/lib/perstep-agent for root, else
     /// ~/.local/state/perstep-agent]
     #[arg(long, global = true, value_name = "DIR")]
@@ -86,6 +94,8 @@ enum Command {
 impl Flags {
     fn amend(&self, mut config: AgentConfig) -> AgentConfig {
         config.advisor = self.advisor.clone().unwrap_or(config.advisor);
+        config.credentials = self.credentials.clone().or(config.credentials);
+        config.insecure_plaintext |= self.insecure_plaintext;
         config.state_dir = self.state_dir.clone().unwrap_or(config.state_dir);
         config.node = self.node.clone().or(config.node);
         config.accelerator = self.accelerator.clone().or(config.accelerator);
@@ -128,6 +138,7 @@ pub fn main() -> ExitCode {
 fn run(Cli { config: file, flags, command }: Cli) -> anyhow::Result<()> {
     service::log_to_stderr(if command.is_some() { Level::ERROR } else { Level::INFO });
     let config = flags.amend(perstep_config::load(file.as_deref())?);
+    config.target().check_address().context("--advisor")?;
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let outcome = runtime.block_on(async {
         match command {

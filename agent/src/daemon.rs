@@ -36,7 +36,7 @@ pub async fn run(
     let spool = Spool::open(&spool_dir(&config), u64::MAX)?;
     let node_id = node::lasting_id(&config.state_dir)?;
     let sampler = Sampler::start(Scope::Machine, &config, &node_id)?;
-    tracing::info!("node {} is sending to {}", sampler.node.name, config.advisor);
+    tracing::info!("node {} is sending to {}", sampler.node.name, config.target());
 
     let (publish, mut settings) = watch::channel(config.clone());
     let reload = move |edited| {

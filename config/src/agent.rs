@@ -1,9 +1,9 @@
 //! The agent's settings. `examples/agent.toml` explains each.
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
-use perstep_proto::transport;
+use perstep_proto::transport::{self, Target};
 use serde::{Deserialize, Deserializer};
 
 use crate::catalog;
@@ -17,6 +17,10 @@ use crate::{KubernetesConfig, SlurmConfig, SourcesConfig, StepPattern};
 pub struct AgentConfig {
     #[serde(deserialize_with = "address")]
     pub advisor: String,
+    /// A folder, relative to this file's.
+    pub credentials: Option<PathBuf>,
+    /// Allows the token to go to another machine without TLS.
+    pub insecure_plaintext: bool,
     pub state_dir: PathBuf,
     /// The host name when absent.
     pub node: Option<String>,
@@ -39,12 +43,29 @@ pub struct AgentConfig {
     pub step_patterns: Vec<StepPattern>,
 }
 
-impl Settings for AgentConfig {}
+impl Settings for AgentConfig {
+    fn anchor(&mut self, folder: &Path) {
+        self.credentials = self.credentials.take().map(|credentials| folder.join(credentials));
+    }
+}
+
+impl AgentConfig {
+    /// The advisor, with what to show it.
+    pub fn target(&self) -> Target {
+        Target {
+            address: self.advisor.clone(),
+            credentials: self.credentials.clone(),
+            insecure_plaintext: self.insecure_plaintext,
+        }
+    }
+}
 
 impl Default for AgentConfig {
     fn default() -> Self {
         Self {
-            advisor: format!("http://{}", transport::DEFAULT_ADDRESS),
+            advisor: transport::DEFAULT_ADDRESS.into(),
+            credentials: None,
+            insecure_plaintext: false,
             state_dir: default_directory("perstep-agent"),
             node: None,
             cluster: String::new(),
@@ -66,7 +87,9 @@ fn usable(address: String) -> Result<String, String> {
 }
 
 fn address<'de, D: Deserializer<'de>>(deserializer: D) -> Result<String, D::Error> {
-    checked(deserializer, usable)
+    checked(deserializer, |address: String| {
+        Target::at(&address).check_address().map(|()| address).map_err(|error| error.to_string())
+    })
 }
 
 fn addresses<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<String>, D::Error> {

@@ -4,10 +4,10 @@ use std::time::Duration;
 
 use anyhow::Result;
 use clap::Subcommand;
-use perstep_proto::transport::DEFAULT_ADDRESS;
 use perstep_proto::v1::*;
 
 use super::client::{Client, answer};
+use super::remote::Remote;
 use super::{Format, values};
 use crate::render::decisions as render;
 
@@ -16,10 +16,8 @@ use crate::render::decisions as render;
 pub struct Args {
     #[command(subcommand)]
     action: Option<Action>,
-    /// The advisor's address
-    #[arg(long, value_name = "URL", env = "PERSTEP_ADVISOR", default_value = DEFAULT_ADDRESS)]
-    #[arg(global = true)]
-    advisor: String,
+    #[command(flatten)]
+    advisor: Remote,
     /// For lists: a span such as 24h, or a date [default: 7d; for outcomes 90d]
     #[arg(long, value_name = "WHEN", value_parser = values::since, global = true)]
     since: Option<i64>,

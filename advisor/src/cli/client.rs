@@ -1,28 +1,43 @@
 //! A client of the advisor that reads lists to their end.
 
+use std::error::Error;
+
 use anyhow::{Result, anyhow};
-use perstep_proto::transport::{endpoint, root_cause};
+use perstep_config::text::printable;
+use perstep_proto::transport::{ANSWER_DEADLINE, Connection, Fault};
 use perstep_proto::v1::decision_service_client::DecisionServiceClient;
 use perstep_proto::v1::query_service_client::QueryServiceClient;
 use perstep_proto::v1::*;
-use tonic::transport::Channel;
-use tonic::{Response, Status};
+use tokio::time::timeout;
+use tonic::{Response, Status, Streaming};
+
+use super::remote::Remote;
 
 const PAGE_SIZE: u32 = 1000;
 /// A page of jobs that each name a thousand nodes passes gRPC's usual limit.
 const LARGEST_ANSWER: usize = 256 << 20;
 
 pub struct Client {
-    service: QueryServiceClient<Channel>,
-    pub decisions: DecisionServiceClient<Channel>,
+    service: QueryServiceClient<Connection>,
+    pub decisions: DecisionServiceClient<Connection>,
     period: Option<Period>,
 }
 
 pub fn answer<T>(outcome: Result<Response<T>, Status>) -> Result<T> {
-    outcome.map(Response::into_inner).map_err(|status| match status.message() {
-        "" => anyhow!("the server does not answer as a perstep advisor: {}", status.code()),
-        message => anyhow!(perstep_config::text::printable(message)),
+    outcome.map(Response::into_inner).map_err(|status| {
+        // The advisor's own words need no introduction.
+        let lead = if status.source().is_some() { "cannot talk to the advisor: " } else { "" };
+        anyhow!("{lead}{}", printable(&Fault::from(status).to_string()))
     })
+}
+
+/// A stream's next message. The whole stream may take any time.
+pub async fn next<T>(stream: &mut Streaming<T>) -> Result<Option<T>> {
+    let stopped =
+        |fault: Fault| anyhow!("the advisor stopped answering: {}", printable(&fault.to_string()));
+    let late = |_| stopped(Fault::silence(ANSWER_DEADLINE));
+    let message = timeout(ANSWER_DEADLINE, stream.message()).await.map_err(late)?;
+    message.map_err(|status| stopped(status.into()))
 }
 
 /// Asks for pages until there is no token, and joins them. Merging protobuf messages appends
@@ -42,17 +57,18 @@ async fn all_pages<T: prost::Message + Default>(
 
 impl Client {
     /// Connects, to ask about the time since `since_ms` or else each query's default period.
-    pub async fn connect(address: &str, since_ms: Option<i64>) -> Result<Self> {
-        let channel = endpoint(address)?.connect().await.map_err(|error| {
-            anyhow!("cannot reach the advisor at {address}: {}; start `perstep serve`, or give --advisor", root_cause(&error))
-        })?;
+    pub async fn connect(advisor: &Remote, since_ms: Option<i64>) -> Result<Self> {
+        Ok(Self::over(advisor.connect().await?, since_ms))
+    }
+
+    pub fn over(connection: Connection, since_ms: Option<i64>) -> Self {
         let period = since_ms
             .map(|ms| Period { start_time: Some(crate::period::timestamp(ms)), end_time: None });
-        Ok(Self {
-            decisions: DecisionServiceClient::new(channel.clone()),
-            service: QueryServiceClient::new(channel).max_decoding_message_size(LARGEST_ANSWER),
+        Self {
+            decisions: DecisionServiceClient::new(connection.clone()),
+            service: QueryServiceClient::new(connection).max_decoding_message_size(LARGEST_ANSWER),
             period,
-        })
+        }
     }
 
     pub async fn fleet(&mut self, by: Grouping) -> Result<GetFleetResponse> {

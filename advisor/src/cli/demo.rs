@@ -11,6 +11,7 @@ use perstep_proto::v1::GetReportRequest;
 use tokio::sync::watch;
 
 use super::client::Client;
+use super::remote::Remote;
 use super::{print, say};
 use crate::period::{DAY, WEEK};
 use crate::server::Advisor;
@@ -82,7 +83,7 @@ async fn show(advisor: &Advisor, scratch: &Path, out: Option<&Path>) -> Result<(
         advisor.api.review(now_ms - days_ago * DAY).await?;
     }
 
-    let mut client = Client::connect(&address, None).await?;
+    let mut client = Client::connect(&Remote::at(&address), None).await?;
     let (made, jobs) =
         (client.report(GetReportRequest::default()).await?, client.jobs().await?.jobs);
     let [headline, advice] = report::first_screen(&made);

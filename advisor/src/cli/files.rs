@@ -7,6 +7,7 @@ use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use perstep_config::prices::Provider;
 
 use super::import::Sender;
+use super::remote::Remote;
 use super::values;
 use crate::period::timestamp;
 use crate::recorded::{Given, Placement, Upload};
@@ -50,7 +51,7 @@ pub async fn import(
     args: Args,
     accelerator: Option<String>,
     provider: Option<Provider>,
-    advisor: &str,
+    advisor: &Remote,
 ) -> Result<()> {
     let mut sender = Sender::connect(advisor).await?;
     let given = Given { accelerator, devices: args.devices };

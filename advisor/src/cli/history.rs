@@ -13,6 +13,7 @@ use perstep_proto::v1::{self, Assessment, GetReportRequest, Grouping, Report};
 use tokio::task::spawn_blocking;
 
 use super::import::Sender;
+use super::remote::Remote;
 use super::{Format, say, values};
 use crate::analysis::{fleet, job};
 use crate::api::Queries;
@@ -154,15 +155,17 @@ async fn read(
     Ok(found)
 }
 
-pub async fn import(args: Args, defaults: Defaults, advisor: &str) -> Result<()> {
+pub async fn import(args: Args, defaults: Defaults, advisor: &Remote) -> Result<()> {
     let (server, period) = (args.server()?, args.period()?);
     let mut sender = Sender::connect(advisor).await?;
     let [url, selector] = [&args.prometheus, &args.selector].map(|it| it.as_deref().unwrap_or(""));
     let Defaults { cluster, provider, accelerator } = &defaults;
     let provider = provider.map(|provider| provider.to_string()).unwrap_or_default();
     let accelerator = accelerator.as_deref().unwrap_or_default();
-    let bookmark =
-        Bookmark::new(&bookmarks(), &[advisor, url, selector, cluster, &provider, accelerator]);
+    let bookmark = Bookmark::new(
+        &bookmarks(),
+        &[advisor.address(), url, selector, cluster, &provider, accelerator],
+    );
     let rest = Period::new(bookmark.done(period).to, period.to);
     if rest != period {
         let (time, path) = (shown(rest.from), bookmark.path.display());

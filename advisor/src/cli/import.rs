@@ -1,15 +1,15 @@
 //! `perstep import`: loads recorded history into an advisor.
 
-use anyhow::{Result, anyhow, bail, ensure};
+use anyhow::{Result, bail, ensure};
 use perstep_agent::clock::wall_ms;
 use perstep_config::prices::Provider;
 use perstep_config::text::printable;
-use perstep_proto::transport::{DEFAULT_ADDRESS, endpoint, root_cause};
+use perstep_proto::transport::Connection;
 use perstep_proto::v1::ingest_service_client::IngestServiceClient;
 use perstep_proto::v1::{Batch, Grouping, PushRequest};
-use tonic::transport::Channel;
 
-use super::client::{Client, answer};
+use super::client::{Client, answer, next};
+use super::remote::Remote;
 use super::{history, values};
 use crate::period::MINUTE;
 
@@ -19,9 +19,8 @@ const BATCHES_AT_ONCE: usize = 500;
 #[derive(clap::Args)]
 #[group(id = "import")]
 pub struct Args {
-    /// The advisor's address
-    #[arg(long, value_name = "URL", env = "PERSTEP_ADVISOR", default_value = DEFAULT_ADDRESS)]
-    advisor: String,
+    #[command(flatten)]
+    advisor: Remote,
     /// The model of devices whose data names none that the catalog knows, such as h100
     #[arg(long, value_name = "NAME", value_parser = values::accelerator)]
     accelerator: Option<String>,
@@ -45,14 +44,15 @@ pub async fn run(args: Args) -> Result<()> {
 
 /// Gives batches to an advisor.
 pub struct Sender {
-    ingest: IngestServiceClient<Channel>,
+    ingest: IngestServiceClient<Connection>,
     queries: Client,
 }
 
 impl Sender {
-    pub async fn connect(address: &str) -> Result<Self> {
-        let queries = Client::connect(address, Some(wall_ms() - MINUTE)).await?;
-        Ok(Self { ingest: IngestServiceClient::new(endpoint(address)?.connect_lazy()), queries })
+    pub async fn connect(advisor: &Remote) -> Result<Self> {
+        let connection = advisor.connect().await?;
+        let queries = Client::over(connection.clone(), Some(wall_ms() - MINUTE));
+        Ok(Self { ingest: IngestServiceClient::new(connection), queries })
     }
 
     /// Returns once the batches are durable and, unless the advisor is busy with a larger backlog,
@@ -64,8 +64,7 @@ impl Sender {
             let some: Vec<_> = batches.by_ref().take(BATCHES_AT_ONCE).map(request).collect();
             let mut unanswered = some.len();
             let mut answers = answer(self.ingest.push(tokio_stream::iter(some)).await)?;
-            let broken = |status| anyhow!("the advisor stopped answering: {}", root_cause(&status));
-            while let Some(stored) = answers.message().await.map_err(broken)? {
+            while let Some(stored) = next(&mut answers).await? {
                 if let Some(refusal) = stored.refusal {
                     bail!("the advisor refused a batch: {}", printable(&refusal));
                 }

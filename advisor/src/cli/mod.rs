@@ -13,6 +13,7 @@ mod live;
 mod manuals;
 mod prices;
 mod query;
+mod remote;
 mod report;
 mod serve;
 mod session;

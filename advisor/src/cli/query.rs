@@ -1,18 +1,17 @@
 //! The commands that ask an advisor.
 
 use anyhow::Result;
-use perstep_proto::transport::DEFAULT_ADDRESS;
 use perstep_proto::v1::{GetJobResponse, Grouping, ListSeriesRequest};
 
 use super::client::Client;
+use super::remote::Remote;
 use super::{Format, values};
 use crate::render;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// The advisor's address
-    #[arg(long, value_name = "URL", env = "PERSTEP_ADVISOR", default_value = DEFAULT_ADDRESS)]
-    advisor: String,
+    #[command(flatten)]
+    advisor: Remote,
     /// A span such as 24h, or a date [default: 7d; for series 1h; for one job its whole life]
     #[arg(long, value_name = "WHEN", value_parser = values::since)]
     since: Option<i64>,

@@ -5,10 +5,10 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow};
 use clap::builder::NonEmptyStringValueParser;
-use perstep_proto::transport::DEFAULT_ADDRESS;
 use perstep_proto::v1::{GetReportRequest, Period, Report, Team};
 
 use super::client::Client;
+use super::remote::Remote;
 use super::{Format, delivery, print, say, values};
 use crate::period::timestamp;
 use crate::{render, report};
@@ -16,9 +16,8 @@ use crate::{render, report};
 #[derive(clap::Args)]
 #[group(id = "report")]
 pub struct Args {
-    /// The advisor's address
-    #[arg(long, value_name = "URL", env = "PERSTEP_ADVISOR", default_value = DEFAULT_ADDRESS)]
-    advisor: String,
+    #[command(flatten)]
+    advisor: Remote,
     /// The start: a span before now such as 30d, or a date [default: 7 days before the end]
     #[arg(long, value_name = "WHEN")]
     since: Option<String>,

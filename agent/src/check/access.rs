@@ -4,6 +4,7 @@ use std::fs;
 use std::path::Path;
 
 use perstep_config::AgentConfig;
+use perstep_proto::transport::{Fault, Target};
 use rustix::fs::{Access, access};
 
 use crate::{daemon, spool};
@@ -59,10 +60,13 @@ pub fn state_dir(config: &AgentConfig) -> Finding {
     }
 }
 
-pub fn advisor(address: &str, probed: Result<(), String>) -> Finding {
+pub fn advisor(address: &Target, probed: Result<(), Fault>) -> Finding {
     match probed {
         Ok(()) => Finding { detail: format!("{address} answers"), remedy: None },
-        Err(cause) => Finding {
+        Err(Fault { cause, remedy: remedy @ Some(_) }) => {
+            Finding { detail: format!("cannot send to {address}: {cause}"), remedy }
+        }
+        Err(Fault { cause, remedy: None }) => Finding {
             detail: format!("{address} does not answer: {cause}"),
             remedy: Some(
                 "start `perstep serve`, or name another with --advisor; readings are spooled meanwhile",

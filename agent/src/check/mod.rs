@@ -48,7 +48,8 @@ impl Checkup {
         let config = &AgentConfig { sources, ..config.clone() };
         let sampler = Sampler::start(Scope::Machine, config, &node::random_id())?;
         let batches = tokio::task::spawn_blocking(move || sample(sampler));
-        let advisor = access::advisor(&config.advisor, uplink::probe(&config.advisor).await);
+        let target = config.target();
+        let advisor = access::advisor(&target, uplink::probe(&target).await);
         let (batches, endpoints) = batches.await?;
         let last = batches.last().cloned().unwrap_or_default();
         let roster = last.roster.unwrap_or_default();

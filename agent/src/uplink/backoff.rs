@@ -12,17 +12,11 @@ const OUTAGE_DIVISOR: u32 = 10;
 
 /// The wait after `failures` in a row, over an `outage`. Trying an advisor on this host costs
 /// nobody anything, so that wait stays short.
-pub fn delay(failures: u32, outage: Duration, address: &str) -> Duration {
-    let longest = if is_local(address) { SHORT } else { LONGEST };
+pub fn delay(failures: u32, outage: Duration, is_local: bool) -> Duration {
+    let longest = if is_local { SHORT } else { LONGEST };
     let ceiling = (outage / OUTAGE_DIVISOR).clamp(SHORT, longest);
     let doubled = FIRST.saturating_mul(2_u32.saturating_pow(failures.saturating_sub(1)));
     doubled.min(ceiling).mul_f64(0.5 + fastrand::f64() / 2.0)
-}
-
-fn is_local(address: &str) -> bool {
-    let host = address.trim_start_matches("http://").rsplit_once(':').map_or("", |(host, _)| host);
-    let ip = host.trim_matches(['[', ']']).parse::<std::net::IpAddr>();
-    host == "localhost" || ip.is_ok_and(|ip| ip.is_loopback())
 }
 
 #[cfg(test)]
@@ -33,16 +27,14 @@ mod tests {
 
     #[test]
     fn waits_start_short_and_grow_only_in_a_long_outage_of_a_distant_advisor() {
-        assert!(delay(1, Duration::ZERO, "advisor:7457") <= FIRST);
-        assert!(delay(50, Duration::from_secs(15), "advisor:7457") <= SHORT);
-        assert!((LONGEST / 2..=LONGEST).contains(&delay(u32::MAX, DAY, "advisor:7457")));
-        for local in ["http://127.0.0.1:7457", "localhost:1", "http://[::1]:7457/"] {
-            assert!(delay(u32::MAX, DAY, local) <= SHORT, "{local}");
-        }
+        assert!(delay(1, Duration::ZERO, false) <= FIRST);
+        assert!(delay(50, Duration::from_secs(15), false) <= SHORT);
+        assert!((LONGEST / 2..=LONGEST).contains(&delay(u32::MAX, DAY, false)));
+        assert!(delay(u32::MAX, DAY, true) <= SHORT);
     }
 
     #[test]
     fn agents_that_fail_together_do_not_return_together() {
-        assert!((0..8).any(|_| delay(20, DAY, "a:1") != delay(20, DAY, "a:1")));
+        assert!((0..8).any(|_| delay(20, DAY, false) != delay(20, DAY, false)));
     }
 }

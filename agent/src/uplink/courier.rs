@@ -53,7 +53,7 @@ async fn carry(
     mut settings: watch::Receiver<AgentConfig>,
     overflow: Overflow,
 ) {
-    let mut uplink = Uplink::new(spool, String::new());
+    let mut uplink = Uplink::new(spool, settings.borrow().target());
     configure(&mut uplink, &settings.borrow());
     loop {
         tokio::select! {
@@ -88,5 +88,5 @@ async fn carry(
 
 fn configure(uplink: &mut Uplink, config: &AgentConfig) {
     uplink.spool.set_max_bytes(u64::from(config.spool_max_mib) << 20);
-    uplink.redirect(&config.advisor);
+    uplink.redirect(config.target());
 }

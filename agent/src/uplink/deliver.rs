@@ -4,7 +4,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context, bail, ensure};
-use perstep_proto::transport;
+use perstep_proto::transport::Target;
 use perstep_proto::v1::Batch;
 use tokio::sync::mpsc;
 
@@ -26,9 +26,10 @@ pub async fn deliver(
     spool_dir: &Path,
     advisor: &str,
 ) -> anyhow::Result<()> {
-    transport::endpoint(advisor)?;
+    let target = Target::at(advisor);
+    target.check_address()?;
     // The sender is paced by the window, so the spool needs no cap.
-    let mut uplink = Uplink::new(Spool::open(spool_dir, u64::MAX)?, advisor.into());
+    let mut uplink = Uplink::new(Spool::open(spool_dir, u64::MAX)?, target);
     let (queue, mut made) = mpsc::channel(AHEAD_BATCHES);
     let maker = tokio::task::spawn_blocking(move || {
         let run_id = random_id();
@@ -72,7 +73,7 @@ async fn send_all(uplink: &mut Uplink, made: &mut mpsc::Receiver<Batch>) -> anyh
             && uplink.session.is_none()
             && outage.since.elapsed() > PATIENCE
         {
-            bail!("cannot send to the advisor at {}: {}", uplink.address, outage.cause);
+            bail!("cannot send to the advisor at {}: {}", uplink.target, outage.fault);
         }
     }
     Ok(())

@@ -11,6 +11,7 @@ use std::io;
 use std::thread;
 use std::time::Duration;
 
+use perstep_proto::transport::{Fault, Target};
 use perstep_proto::v1::Batch;
 use tokio::sync::oneshot;
 use tokio::time::{Instant, sleep_until};
@@ -28,12 +29,14 @@ const SYNC_INTERVAL: Duration = Duration::from_secs(1);
 struct Outage {
     since: Instant,
     failures: u32,
-    cause: String,
+    fault: Fault,
+    /// The last fault that the log was told of.
+    said: Option<Fault>,
 }
 
 struct Uplink {
     spool: Spool,
-    address: String,
+    target: Target,
     session: Option<Session>,
     retry_at: Instant,
     outage: Option<Outage>,
@@ -43,10 +46,10 @@ struct Uplink {
 }
 
 impl Uplink {
-    fn new(spool: Spool, address: String) -> Self {
+    fn new(spool: Spool, target: Target) -> Self {
         let now = Instant::now();
         let (session, outage, refusal) = (None, None, None);
-        Self { spool, address, session, retry_at: now, outage, refusal, next_sync: now }
+        Self { spool, target, session, retry_at: now, outage, refusal, next_sync: now }
     }
 
     fn put(&mut self, batch: Batch) {
@@ -58,9 +61,9 @@ impl Uplink {
         self.fill_window();
     }
 
-    fn redirect(&mut self, address: &str) {
-        if self.address != address {
-            self.address = address.into();
+    fn redirect(&mut self, target: Target) {
+        if self.target != target {
+            self.target = target;
             (self.session, self.outage, self.retry_at) = (None, None, Instant::now());
         }
     }
@@ -80,12 +83,12 @@ impl Uplink {
         if self.session.is_none() {
             sleep_until(self.retry_at).await;
         }
-        let session = self.session.get_or_insert_with(|| Session::open(self.address.clone()));
+        let session = self.session.get_or_insert_with(|| Session::open(self.target.clone()));
         match session.event().await {
             Event::Connected => self.spool.rewind(),
             Event::Answered { ticket, refusal } => {
                 if self.outage.take().is_some() {
-                    tracing::info!("the advisor at {} answers now", self.address);
+                    tracing::info!("the advisor at {} answers now", self.target);
                 }
                 if let (Some(reason), None) = (&refusal, &self.refusal) {
                     tracing::warn!("the advisor refused a batch: {reason}");
@@ -93,22 +96,30 @@ impl Uplink {
                 self.spool.settle(ticket, refusal.is_some());
                 self.refusal = refusal;
             }
-            Event::Failed(cause) => self.fail(cause),
+            Event::Failed(fault) => self.fail(fault),
         }
         self.fill_window();
     }
 
-    fn fail(&mut self, cause: String) {
+    fn fail(&mut self, fault: Fault) {
         self.session = None;
         self.spool.rewind();
-        let outage = self.outage.get_or_insert_with(|| {
-            let address = &self.address;
-            tracing::warn!("cannot send to the advisor at {address}: {cause}; spooling meanwhile");
-            Outage { since: Instant::now(), failures: 0, cause: String::new() }
+        let outage = self.outage.get_or_insert_with(|| Outage {
+            since: Instant::now(),
+            failures: 0,
+            fault: fault.clone(),
+            said: None,
         });
+        // An outage is told once, and again only when it turns into something to mend.
+        if outage.said.as_ref().is_none_or(|said| fault.remedy.is_some() && *said != fault) {
+            let target = &self.target;
+            tracing::warn!("cannot send to the advisor at {target}: {fault}; spooling meanwhile");
+            outage.said = Some(fault.clone());
+        }
         outage.failures = outage.failures.saturating_add(1);
-        outage.cause = cause;
-        let wait = backoff::delay(outage.failures, outage.since.elapsed(), &self.address);
+        outage.fault = fault;
+        let is_local = self.target.is_loopback();
+        let wait = backoff::delay(outage.failures, outage.since.elapsed(), is_local);
         self.retry_at = Instant::now() + wait;
     }
 

@@ -1,10 +1,9 @@
 //! One connection to the advisor, with the batches that await an answer on it.
 
 use std::collections::VecDeque;
-use std::error::Error;
 use std::time::Duration;
 
-use perstep_proto::transport;
+use perstep_proto::transport::{Fault, Target};
 use perstep_proto::v1::ingest_service_client::IngestServiceClient;
 use perstep_proto::v1::{AgentHealth, Batch, PushRequest, PushResponse};
 use prost::Message;
@@ -27,13 +26,13 @@ const PROBE_DEADLINE: Duration = Duration::from_secs(3);
 pub enum Event {
     Connected,
     Answered { ticket: Ticket, refusal: Option<String> },
-    Failed(String),
+    Failed(Fault),
 }
 
 enum Signal {
     Connected,
     Response(PushResponse),
-    Ended(String),
+    Ended(Fault),
 }
 
 struct Sent {
@@ -54,16 +53,14 @@ pub struct Session {
 }
 
 impl Session {
-    pub fn open(address: String) -> Self {
+    pub fn open(target: Target) -> Self {
         let (requests, outgoing) = mpsc::unbounded_channel();
         let (report, signals) = mpsc::unbounded_channel();
         let mut task = JoinSet::new();
         task.spawn(async move {
-            let cause = match push(&address, outgoing, &report).await {
-                Ok(()) => "it closed the stream".to_owned(),
-                Err(error) => cause(&*error),
-            };
-            let _ = report.send(Signal::Ended(cause));
+            let fault = push(&target, outgoing, &report).await.err();
+            let fault = fault.unwrap_or_else(|| Fault::passing("it closed the stream"));
+            let _ = report.send(Signal::Ended(fault));
         });
         let (in_flight, deadline) = (VecDeque::new(), Instant::now() + ANSWER_DEADLINE);
         Self { _task: task, requests, signals, connected: false, in_flight, deadline }
@@ -108,21 +105,21 @@ impl Session {
                     self.deadline = Instant::now() + ANSWER_DEADLINE;
                     Event::Answered { ticket: sent.ticket, refusal: response.refusal }
                 }
-                _ => Event::Failed("it answered a batch out of turn".into()),
+                _ => Event::Failed(Fault::passing("it answered a batch out of turn")),
             },
-            Ok(Some(Signal::Ended(cause))) => Event::Failed(cause),
-            Ok(None) => Event::Failed("the connection ended".into()),
-            Err(_) => Event::Failed(format!("no answer in {} s", ANSWER_DEADLINE.as_secs())),
+            Ok(Some(Signal::Ended(fault))) => Event::Failed(fault),
+            Ok(None) => Event::Failed(Fault::passing("the connection ended")),
+            Err(_) => Event::Failed(Fault::silence(ANSWER_DEADLINE)),
         }
     }
 }
 
 async fn push(
-    address: &str,
+    target: &Target,
     outgoing: mpsc::UnboundedReceiver<PushRequest>,
     report: &mpsc::UnboundedSender<Signal>,
-) -> Result<(), Box<dyn Error + Send + Sync>> {
-    let mut client = IngestServiceClient::new(transport::endpoint(address)?.connect().await?);
+) -> Result<(), Fault> {
+    let mut client = IngestServiceClient::new(target.connect().await?);
     // Sending starts now, since a server may hold its headers back until its first answer.
     let _ = report.send(Signal::Connected);
     let mut responses = client.push(UnboundedReceiverStream::new(outgoing)).await?.into_inner();
@@ -132,20 +129,11 @@ async fn push(
     Ok(())
 }
 
-fn cause(error: &(dyn Error + 'static)) -> String {
-    match error.downcast_ref::<tonic::Status>() {
-        Some(status) if status.source().is_none() => {
-            format!("{:?} {}", status.code(), status.message()).trim_end().to_owned()
-        }
-        _ => transport::root_cause(error),
-    }
-}
-
 /// Opens a stream and closes it empty, which shows that an advisor and not just a port answers.
-pub async fn probe(address: &str) -> Result<(), String> {
+pub async fn probe(target: &Target) -> Result<(), Fault> {
     let (_, nothing) = mpsc::unbounded_channel();
-    match timeout(PROBE_DEADLINE, push(address, nothing, &mpsc::unbounded_channel().0)).await {
-        Ok(outcome) => outcome.map_err(|error| cause(&*error)),
-        Err(_) => Err(format!("no answer in {} s", PROBE_DEADLINE.as_secs())),
-    }
+    let unheard = mpsc::unbounded_channel().0;
+    timeout(PROBE_DEADLINE, push(target, nothing, &unheard))
+        .await
+        .map_err(|_| Fault::silence(PROBE_DEADLINE))?
 }

@@ -1,0 +1,164 @@
+//! A client's folder of credentials: `token`, `tls.crt` with `tls.key`, and `ca.crt`.
+
+use std::path::{Path, PathBuf};
+use std::{fs, io};
+
+use tokio_rustls::rustls::RootCertStore;
+use tokio_rustls::rustls::pki_types::CertificateDer;
+use tokio_rustls::rustls::pki_types::pem::PemObject;
+use tonic::codegen::http::HeaderValue;
+use tonic::transport::{ClientTlsConfig, Identity};
+
+use super::Fault;
+
+const MEND: &str = "copy the role's folder from `perstep credentials create` again, readable by \
+    this user, and name it with --credentials";
+/// Several times a system's whole bundle of authorities.
+const LARGEST_FILE_BYTES: u64 = 1 << 20;
+/// A missing folder with so long a name may be a token given by mistake, and is not repeated.
+const SHORTEST_TOKEN: usize = 32;
+
+/// It has no `Debug`, since it holds secrets.
+#[derive(Default)]
+pub(super) struct Credentials {
+    pub authorization: Option<HeaderValue>,
+    identity: Option<Identity>,
+    roots: Option<RootCertStore>,
+    folder: PathBuf,
+}
+
+impl Credentials {
+    pub fn read(folder: &Path) -> Result<Self, Fault> {
+        Self::gather(folder).map_err(|cause| Fault::lasting(cause, MEND))
+    }
+
+    fn gather(folder: &Path) -> Result<Self, String> {
+        let (at, shown) = (|name: &str| folder.join(name), folder.display());
+        let is_long = folder.file_name().is_some_and(|name| name.len() >= SHORTEST_TOKEN);
+        if is_long && !folder.exists() {
+            return Err(
+                "the credentials are not a folder; a token belongs in the file DIR/token".into()
+            );
+        }
+        if !folder.metadata().map_err(|error| unreadable(folder, &error))?.is_dir() {
+            return Err(format!("{shown} is not a folder"));
+        }
+        let token = optional(&at("token"))?;
+        if token.is_none() && at("tokens").exists() {
+            return Err(format!("{shown} is the advisor's own folder"));
+        }
+        let identity = match (optional(&at("tls.crt"))?, optional(&at("tls.key"))?) {
+            (Some(chain), Some(key)) => Some(Identity::from_pem(chain, key)),
+            (None, None) => None,
+            _ => return Err(format!("{shown} holds only one of tls.crt and tls.key")),
+        };
+        let roots = optional(&at("ca.crt"))?.map(|pem| certificates(&at("ca.crt"), &pem));
+        let roots = roots.transpose()?.map(|found| {
+            let mut roots = RootCertStore::empty();
+            roots.add_parsable_certificates(found);
+            roots
+        });
+        if token.is_none() && identity.is_none() && roots.is_none() {
+            return Err(format!("{shown} holds none of token, tls.crt and ca.crt"));
+        }
+        let malformed = || format!("{} does not hold one token on one line", at("token").display());
+        let authorization = token.map(|bytes| bearer(&bytes).ok_or_else(malformed)).transpose()?;
+        Ok(Self { authorization, identity, roots, folder: folder.into() })
+    }
+
+    /// `ca.crt` replaces the system's authorities, so that no other can vouch for the advisor.
+    pub fn tls(&self) -> ClientTlsConfig {
+        let config = match &self.roots {
+            Some(own) => ClientTlsConfig::new().trust_anchors(own.roots.clone()),
+            None => ClientTlsConfig::new().with_native_roots(),
+        };
+        self.identity.iter().cloned().fold(config, ClientTlsConfig::identity)
+    }
+
+    /// Why the settings from [`Self::tls`] were not accepted.
+    pub fn refused(&self, error: &tonic::transport::Error) -> Fault {
+        match Fault::of_transport(error) {
+            Fault { cause, remedy: None } if self.identity.is_some() => {
+                let folder = self.folder.display();
+                let pair = "are not a PEM certificate and its unencrypted key";
+                Fault::lasting(format!("tls.crt and tls.key in {folder} {pair} ({cause})"), MEND)
+            }
+            fault => fault,
+        }
+    }
+}
+
+fn unreadable(path: &Path, error: &io::Error) -> String {
+    format!("cannot read {}: {error}", path.display())
+}
+
+fn optional(file: &Path) -> Result<Option<Vec<u8>>, String> {
+    match file.metadata() {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+        // Reading a FIFO or a device might never end.
+        Ok(found) if !found.is_file() || found.len() > LARGEST_FILE_BYTES => {
+            Err(format!("{} is not a regular file of at most 1 MiB", file.display()))
+        }
+        _ => fs::read(file).map(Some).map_err(|error| unreadable(file, &error)),
+    }
+}
+
+/// Editors and shells add line ends and byte order marks, and PowerShell writes UTF-16.
+fn bearer(file: &[u8]) -> Option<HeaderValue> {
+    let text: Vec<u8> = match file {
+        [0xEF, 0xBB, 0xBF, utf8 @ ..] => utf8.into(),
+        [0xFF, 0xFE, utf16 @ ..] => utf16.iter().copied().filter(|byte| *byte != 0).collect(),
+        ascii => ascii.into(),
+    };
+    let token = Some(text.trim_ascii()).filter(|token| !token.is_empty());
+    let token = token.filter(|token| token.iter().all(u8::is_ascii_graphic))?;
+    let mut header = HeaderValue::from_bytes(&[b"Bearer ", token].concat()).ok()?;
+    header.set_sensitive(true);
+    Some(header)
+}
+
+/// The certificates of a PEM file, which must hold at least one.
+pub fn certificates(file: &Path, pem: &[u8]) -> Result<Vec<CertificateDer<'static>>, String> {
+    let shown = file.display();
+    let found: Result<Vec<_>, _> = CertificateDer::pem_slice_iter(pem).collect();
+    let found = found.map_err(|_| format!("{shown} is a damaged PEM file"))?;
+    match RootCertStore::empty().add_parsable_certificates(found.iter().cloned()) {
+        (0, 0) => Err(format!("{shown} holds no PEM certificate")),
+        (_, 0) => Ok(found),
+        _ => Err(format!("{shown} holds a damaged certificate")),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_token_is_read_however_an_editor_saved_it_and_is_hidden_from_debug_output() {
+        let files: [&[u8]; 4] =
+            [b"abc", b"abc\n", b"\xEF\xBB\xBFabc\r\n", b"\xFF\xFEa\0b\0c\0\n\0"];
+        for file in files {
+            let header = bearer(file).unwrap();
+            assert_eq!(header, "Bearer abc");
+            assert!(!format!("{header:?}").contains("abc"));
+        }
+    }
+
+    #[test]
+    fn a_bad_folder_is_refused_with_its_cause_and_without_its_contents() {
+        for (name, text, cause) in [
+            ("token", "s3cret\ns3cret\n", "one token on one line"),
+            ("token", "\n", "one token on one line"),
+            ("token", &"s3cret".repeat(1 << 18), "at most 1 MiB"),
+            ("tls.key", "s3cret", "only one of"),
+            ("ca.crt", "s3cret", "no PEM certificate"),
+            ("tokens", "", "the advisor's own"),
+            ("other", "", "none of"),
+        ] {
+            let folder = tempfile::tempdir().unwrap();
+            fs::write(folder.path().join(name), text).unwrap();
+            let message = Credentials::read(folder.path()).err().unwrap().to_string();
+            assert!(message.contains(cause) && !message.contains("s3cret"), "{message}");
+        }
+    }
+}
