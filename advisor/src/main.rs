@@ -1,5 +1,6 @@
 //! The perstep advisor and command line. `docs/architecture.md` gives the way through its modules.
 
+mod access;
 mod advice;
 mod analysis;
 mod api;

@@ -32,10 +32,9 @@ pub fn client(ca_file: Option<&Path>, timeout: Duration) -> Result<ureq::Agent> 
     let own = ca_file.map(authorities).transpose()?.into_iter().flatten();
     let roots = rustls_native_certs::load_native_certs().certs.into_iter().chain(own);
     let roots: Vec<_> = roots.map(|root| Certificate::from_der(&root).to_owned()).collect();
-    #[allow(deprecated, reason = "ring has no post-quantum exchange, but is small")]
     let tls = TlsConfig::builder()
         .root_certs(RootCerts::new_with_certs(&roots))
-        .unversioned_rustls_crypto_provider(Arc::new(crypto::ring::default_provider()));
+        .unversioned_rustls_crypto_provider(cryptography());
     let config = ureq::Agent::config_builder()
         .tls_config(tls.build())
         .timeout_global(Some(timeout))
@@ -43,6 +42,11 @@ pub fn client(ca_file: Option<&Path>, timeout: Duration) -> Result<ureq::Agent> 
         .max_redirects(0)
         .user_agent(concat!("perstep/", env!("CARGO_PKG_VERSION")));
     Ok(config.build().new_agent())
+}
+
+#[allow(deprecated, reason = "ring has no post-quantum exchange, but is small")]
+pub fn cryptography() -> Arc<crypto::CryptoProvider> {
+    Arc::new(crypto::ring::default_provider())
 }
 
 /// Why a request failed, in words that never hold its URL, which may be a secret.

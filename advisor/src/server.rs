@@ -4,7 +4,7 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use perstep_agent::clock::wall_ms;
 use perstep_config::{AdvisorConfig, service};
 use perstep_proto::transport::{KEEPALIVE_INTERVAL, KEEPALIVE_TIMEOUT, MAX_BATCH_BYTES};
@@ -18,8 +18,8 @@ use tokio::time::{Instant, MissedTickBehavior, interval, sleep, timeout};
 use tokio_util::sync::CancellationToken;
 use tonic::service::Routes;
 use tonic::transport::Server;
-use tonic::transport::server::TcpIncoming;
 
+use crate::access::{self, Gate, Listener};
 use crate::api::Api;
 use crate::delivery::Weekly;
 use crate::ingest::Ingest;
@@ -38,9 +38,14 @@ const REVIEW: Duration = Duration::from_secs(15 * 60);
 const REVIEW_REST: u32 = 20;
 /// How long clients get to finish at shutdown. Whatever was acknowledged is already on disk.
 const GRACE: Duration = Duration::from_secs(3);
+/// A health check needs no credentials, and holds only the name of a service.
+const HEALTH_REQUEST_BYTES: usize = 1024;
+/// A client needs one or two. A proxy that carries many clients opens another connection.
+const STREAMS_PER_CONNECTION: u32 = 1024;
 
 pub struct Advisor {
     pub address: SocketAddr,
+    pub scheme: &'static str,
     pub summariser: Arc<Summariser>,
     pub api: Api,
     pub weekly: Arc<Weekly>,
@@ -51,17 +56,15 @@ pub struct Advisor {
 impl Advisor {
     /// Opens the store and listens. Prices and retention follow `config` as it changes.
     pub async fn start(config: watch::Receiver<AdvisorConfig>) -> Result<Self> {
-        let AdvisorConfig { listen, insecure_plaintext, data_dir, .. } = config.borrow().clone();
-        ensure!(
-            listen.ip().is_loopback() || insecure_plaintext,
-            "{listen} can be reached from other machines, and traffic is neither encrypted nor \
-             authenticated; on a network that you trust, give --insecure-plaintext or set insecure_plaintext = true"
-        );
+        let AdvisorConfig { listen, data_dir, .. } = config.borrow().clone();
+        let gate = Arc::new(Gate::new(config.clone())?);
+        let scheme = if gate.requires_tls { "https" } else { "http" };
         let store: Arc<dyn Store> =
             Arc::new(spawn_blocking(move || SledStore::open(&data_dir)).await??);
-        let incoming =
-            TcpIncoming::bind(listen).with_context(|| format!("cannot listen on {listen}"))?;
-        let address = incoming.local_addr()?;
+        let listener = Listener::bind(listen, gate.clone())
+            .with_context(|| format!("cannot listen on {listen}"))?;
+        let address = listener.address;
+        let (connections, accepting) = listener.split();
         let summariser = Arc::new(Summariser::new(store.clone()));
         let api = Api::new(store.clone(), summariser.clone(), config.clone());
         let weekly = Arc::new(Weekly::new(store.clone(), summariser.clone()));
@@ -84,7 +87,7 @@ impl Advisor {
         };
         let ingest =
             IngestServiceServer::new(Ingest::start(store.clone(), intake, stopping.clone()));
-        let grpc = Routes::new(health_service)
+        let grpc = Routes::new(health_service.max_decoding_message_size(HEALTH_REQUEST_BYTES))
             .add_service(reflection().build_v1()?)
             .add_service(reflection().build_v1alpha()?)
             // The request around a batch adds a few bytes to it.
@@ -97,30 +100,39 @@ impl Advisor {
             // One line for each set of HTTP routes.
             .merge(web::routes(api.clone()))
             .merge(metrics.routes())
-            .fallback(web::unrouted);
+            .fallback(web::unrouted)
+            // Last, so that it stands before every route.
+            .layer(axum::middleware::from_fn_with_state(gate, access::guard));
         let server = Server::builder()
             .accept_http1(true)
+            .max_concurrent_streams(STREAMS_PER_CONNECTION)
             .http2_keepalive_interval(Some(KEEPALIVE_INTERVAL))
             .http2_keepalive_timeout(Some(KEEPALIVE_TIMEOUT))
             .add_routes(routes.into())
-            .serve_with_incoming_shutdown(
-                incoming.with_nodelay(Some(true)),
-                stopping.clone().cancelled_owned(),
-            );
+            .serve_with_incoming_shutdown(connections, stopping.clone().cancelled_owned());
 
+        background(&stopping, accepting);
         background(&stopping, upkeep(summariser.clone(), config.clone()));
         background(&stopping, metrics.run());
         background(&stopping, watchdog(store.clone()));
         background(&stopping, reviews(api.clone()));
         background(&stopping, weekly.clone().run(config.clone()));
-        Ok(Self { address, summariser, api, weekly, stopping, serving: tokio::spawn(server) })
+        Ok(Self {
+            address,
+            scheme,
+            summariser,
+            api,
+            weekly,
+            stopping,
+            serving: tokio::spawn(server),
+        })
     }
 
     /// The dashboard's URL, for a browser on this machine.
     pub fn dashboard(&self) -> String {
         match self.address.ip().is_unspecified() {
-            true => format!("http://localhost:{}/", self.address.port()),
-            false => format!("http://{}/", self.address),
+            true => format!("{}://localhost:{}/", self.scheme, self.address.port()),
+            false => format!("{}://{}/", self.scheme, self.address),
         }
     }
 

@@ -18,8 +18,13 @@ use crate::report::{self, ReportConfig};
 #[serde(default, deny_unknown_fields)]
 pub struct AdvisorConfig {
     pub listen: SocketAddr,
-    /// Allows `listen` to be an address that other machines can reach.
+    /// The folder of the advisor's certificate and tokens, relative to this file's folder.
+    pub credentials: Option<PathBuf>,
+    /// Turns TLS off, and lets other machines reach `listen` all the same.
     pub insecure_plaintext: bool,
+    /// Further names that an advisor without credentials answers to, in lower case.
+    #[serde(deserialize_with = "host_names")]
+    pub allowed_hosts: Vec<String>,
     pub data_dir: PathBuf,
     /// For nodes that do not name their own.
     pub provider: Option<Provider>,
@@ -48,7 +53,7 @@ impl Settings for AdvisorConfig {
         self.report.anchor(folder);
         let files =
             self.otlp.iter_mut().flat_map(|otlp| [&mut otlp.headers_file, &mut otlp.ca_file]);
-        files.flatten().for_each(|file| *file = folder.join(&file));
+        files.chain([&mut self.credentials]).flatten().for_each(|file| *file = folder.join(&file));
     }
 
     fn named_files(&self, folder: &Path) -> Result<Vec<PathBuf>, String> {
@@ -88,7 +93,9 @@ impl Default for AdvisorConfig {
     fn default() -> Self {
         Self {
             listen: transport::DEFAULT_ADDRESS.parse().expect("the default address is valid"),
+            credentials: None,
             insecure_plaintext: false,
+            allowed_hosts: Vec::new(),
             data_dir: default_directory("perstep"),
             provider: None,
             region: None,
@@ -104,6 +111,15 @@ impl Default for AdvisorConfig {
             report: ReportConfig::default(),
         }
     }
+}
+
+fn host_names<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<String>, D::Error> {
+    let plain = |c: char| c.is_ascii_alphanumeric() || "-_.".contains(c);
+    let name = |text: String| match text.trim_end_matches('.') {
+        name if !name.is_empty() && name.chars().all(plain) => Ok(name.to_ascii_lowercase()),
+        _ => Err(format!("{text:?} is not a host name; give it with no scheme, port or wildcard")),
+    };
+    checked(deserializer, |names: Vec<String>| names.into_iter().map(name).collect())
 }
 
 /// How long each tier of the store is kept.

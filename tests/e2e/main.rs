@@ -10,6 +10,7 @@ mod decisions;
 mod delivery;
 mod file_import;
 mod fleet;
+mod gate;
 mod health;
 mod history;
 mod hostile;

@@ -97,11 +97,16 @@ impl Process {
         self.child.id()
     }
 
+    /// All that it has printed so far.
+    pub fn output(&self) -> String {
+        fs::read_to_string(self.output.path()).unwrap()
+    }
+
     /// The rest of the first whole line of output that holds `text`.
     #[track_caller]
     pub fn line_after(&self, text: &str) -> String {
         wait_for(text, || {
-            let output = fs::read_to_string(self.output.path()).unwrap();
+            let output = self.output();
             Some(output.split_once(text)?.1.split_once('\n')?.0.to_owned())
         })
     }

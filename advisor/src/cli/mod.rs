@@ -4,6 +4,7 @@ mod advice;
 mod analyze;
 mod client;
 mod compare;
+mod credentials;
 mod delivery;
 mod demo;
 mod files;
@@ -52,6 +53,9 @@ enum Command {
     Prices(prices::Args),
     /// Run the advisor, which agents report to and the commands below ask
     Serve(serve::Args),
+    /// Make, add and revoke the certificates and tokens of a fleet
+    #[command(subcommand)]
+    Credentials(credentials::Command),
     /// Show what the fleet cost and where its time went
     Fleet(query::FleetArgs),
     /// List the nodes, with what each cannot measure
@@ -93,6 +97,7 @@ pub fn main() -> Result<()> {
         Command::Prices(args) => prices::run(args),
         Command::Manuals(args) => manuals::run(args),
         Command::Serve(args) => block_on(serve::run(args)),
+        Command::Credentials(command) => credentials::run(command),
         Command::Fleet(args) => block_on(query::fleet(args)),
         Command::Nodes(args) => block_on(query::nodes(args)),
         Command::Jobs(args) => block_on(query::jobs(args)),

@@ -20,7 +20,10 @@ pub struct Args {
     /// Where to keep the store [default: /var/lib/perstep for root, else ~/.local/state/perstep]
     #[arg(long, value_name = "DIR")]
     data_dir: Option<PathBuf>,
-    /// Allow an address that other machines can reach, with no encryption or authentication
+    /// Require TLS and credentials, with the advisor's folder from `perstep credentials create`
+    #[arg(long, value_name = "DIR")]
+    credentials: Option<PathBuf>,
+    /// Go without TLS on any address, and without authentication unless --credentials is given
     #[arg(long)]
     insecure_plaintext: bool,
 }
@@ -33,6 +36,7 @@ impl Args {
         AdvisorConfig {
             listen: self.listen.unwrap_or(config.listen),
             data_dir: self.data_dir.clone().unwrap_or(config.data_dir),
+            credentials: self.credentials.clone().or(config.credentials),
             insecure_plaintext: self.insecure_plaintext || config.insecure_plaintext,
             ..config
         }
@@ -47,9 +51,13 @@ pub async fn run(args: Args) -> Result<()> {
     let flags = args.clone();
     let reload = move |next: AdvisorConfig| {
         let next = flags.over(next);
-        let fixed = |c: &AdvisorConfig| (c.listen, c.insecure_plaintext, c.data_dir.clone());
+        let fixed = |c: &AdvisorConfig| {
+            (c.listen, c.credentials.clone(), c.insecure_plaintext, c.data_dir.clone())
+        };
         if fixed(&next) != fixed(&first) {
-            tracing::warn!("listen, insecure_plaintext and data_dir change only at a restart");
+            tracing::warn!(
+                "listen, credentials, insecure_plaintext and data_dir change only at a restart"
+            );
         }
         reloads.send_replace(next);
     };
@@ -58,7 +66,8 @@ pub async fn run(args: Args) -> Result<()> {
 
     let advisor = Advisor::start(config).await?;
     tracing::info!(
-        "listening on http://{}, with the store in {}",
+        "listening on {}://{}, with the store in {}",
+        advisor.scheme,
         advisor.address,
         data_dir.display()
     );

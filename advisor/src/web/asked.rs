@@ -2,9 +2,9 @@
 //! GET form, so each view has an address that can be shared.
 
 use std::num::NonZeroUsize;
+use std::sync::Arc;
 
 use axum::extract::{FromRequestParts, Query};
-use axum::http::header;
 use axum::http::request::Parts;
 use maud::{Markup, html};
 use perstep_agent::clock::wall_ms;
@@ -13,6 +13,7 @@ use serde::{Deserialize, Serialize};
 use tonic::Status;
 
 use super::failure::Failure;
+use crate::access::{self, Peer};
 use crate::cli::values;
 use crate::period::{HOUR, Period};
 use crate::render::moment;
@@ -35,7 +36,8 @@ pub struct Asked {
     /// Up to now.
     pub period: Period,
     /// The advisor's address as the browser knows it, for commands to copy.
-    pub host: String,
+    host: String,
+    encrypted: bool,
     path: String,
 }
 
@@ -52,10 +54,11 @@ impl<S: Sync> FromRequestParts<S> for Asked {
             return Err(invalid("give a time in the past").into());
         }
         let plain = |c: char| c.is_ascii_alphanumeric() || ".:-_[]".contains(c);
-        let host = parts.headers.get(header::HOST).and_then(|host| host.to_str().ok());
+        let host = access::host(&parts.uri, &parts.headers);
         let host =
             host.filter(|host| host.chars().all(plain)).unwrap_or(DEFAULT_ADDRESS).to_owned();
-        Ok(Self { params, period, host, path: parts.uri.path().to_owned() })
+        let encrypted = parts.extensions.get::<Arc<Peer>>().is_some_and(|peer| peer.is_encrypted());
+        Ok(Self { params, period, host, encrypted, path: parts.uri.path().to_owned() })
     }
 }
 
@@ -87,9 +90,18 @@ impl Asked {
         self.params.since.clone()
     }
 
+    /// The flags with which a program reaches this advisor.
+    pub fn flags(&self) -> String {
+        match self.encrypted {
+            true => format!("--advisor https://{} --credentials DIR", self.host),
+            false => format!("--advisor http://{}", self.host),
+        }
+    }
+
     /// A `perstep` command that reaches this advisor.
     pub fn command(&self, words: &str) -> String {
         match self.host == DEFAULT_ADDRESS {
+            _ if self.encrypted => format!("perstep {words} {}", self.flags()),
             true => format!("perstep {words}"),
             false => format!("perstep {words} --advisor {}", self.host),
         }
@@ -156,7 +168,13 @@ impl Asked {
         let uri: axum::http::Uri = address.parse().unwrap();
         let Query(params) = Query::try_from_uri(&uri).unwrap();
         let period = crate::scenario::hours(1);
-        Self { params, period, host: DEFAULT_ADDRESS.into(), path: uri.path().into() }
+        Self {
+            params,
+            period,
+            host: DEFAULT_ADDRESS.into(),
+            encrypted: false,
+            path: uri.path().into(),
+        }
     }
 }
 

@@ -22,7 +22,7 @@ pub enum Section {
     Reports,
 }
 
-const SECTIONS: [(Section, &str, &str); 5] = [
+pub const SECTIONS: [(Section, &str, &str); 5] = [
     (Section::Overview, "/", "Overview"),
     (Section::Jobs, "/jobs", "Jobs"),
     (Section::Recommendations, "/recommendations", "Recommendations"),
