@@ -6,3 +6,4 @@
 #![allow(unsafe_code, reason = "it replaces functions of the C library")]
 
 mod clock;
+mod disk;
