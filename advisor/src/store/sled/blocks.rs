@@ -5,7 +5,7 @@
 
 use std::path::PathBuf;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use perstep_proto::transport::MAX_INTERVAL_MS;
 
 use super::codec;
@@ -76,6 +76,8 @@ impl Blocks {
             for group in slots.chunk_by(same_hour) {
                 let extent = group.iter().fold(group[0].extent, |all, slot| all.hull(slot.extent));
                 let batches = heads.read(head, group)?;
+                // An empty block would replace the one that an earlier seal wrote.
+                ensure!(batches.len() == group.len(), "head {head} has gone during its seal");
                 let block =
                     codec::pack(facts::merge(batches.into_iter().map(Facts::from).collect()))?;
                 let mut changes = Changes::default();
@@ -91,8 +93,7 @@ impl Blocks {
         partition.written_ms = now_ms;
         let mut changes = Changes::default();
         changes.put(Key::new(CATALOG).number(partition.id as i64), &partition);
-        meta.apply(changes)?;
-        meta.sync()
+        meta.commit(changes)
     }
 
     /// A node's blocks that touch `period`.
@@ -125,7 +126,7 @@ impl Blocks {
         let (kept, old): (Vec<_>, Vec<_>) =
             catalog(meta)?.into_iter().partition(|p| p.written_ms >= cutoff_ms);
         for id in self.tier.ids().into_iter().filter(|id| kept.iter().all(|p| p.id as i64 != *id)) {
-            self.tier.remove(id)?;
+            self.tier.expire(id)?;
         }
         let mut changes = Changes::default();
         old.iter()

@@ -38,6 +38,8 @@ pub fn claim(folder: &Path) -> Result<File> {
             sync_path(&folder.join(DRAFT))?;
             fs::rename(folder.join(DRAFT), folder.join(MARKER)).with_context(fault)?;
             sync_path(folder)?;
+            // The folder may be new too. Those above it need not be readable, or be able to sync.
+            std::path::absolute(folder)?.ancestors().skip(1).for_each(|it| drop(sync_path(it)));
             return Ok(lock);
         }
         outcome => outcome.with_context(fault)?,

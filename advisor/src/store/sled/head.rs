@@ -11,6 +11,7 @@ use std::sync::{Arc, Mutex, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGua
 use anyhow::{Context, Result};
 use perstep_proto::v1::Batch;
 
+use super::room::{self, Purpose};
 use super::shelf::{Changes, Key, Shelf};
 use super::tier::Tier;
 use crate::analysis::facts;
@@ -79,6 +80,7 @@ impl Heads {
     }
 
     pub fn append(&self, batches: &[Batch]) -> Result<()> {
+        room::check(&self.tier.folder, Purpose::Intake)?;
         let mut writer = self.writer.lock().unwrap_or_else(PoisonError::into_inner);
         let (id, shelf) = match &writer.current {
             Some(current) => current.clone(),
@@ -99,8 +101,7 @@ impl Heads {
             writer.next += 1;
         }
         writer.bytes += changes.bytes();
-        shelf.apply(changes)?;
-        shelf.sync()?;
+        shelf.commit(changes)?;
 
         let mut index = self.index_mut();
         let nodes = index.entry(id).or_default();
@@ -179,9 +180,12 @@ impl Heads {
     }
 
     pub fn remove(&self, id: i64) -> Result<()> {
-        self.tier.remove(id)?;
-        self.index_mut().remove(&id);
-        Ok(())
+        let outcome = self.tier.remove(id);
+        // It may be gone even after an error.
+        if !self.tier.ids().contains(&id) {
+            self.index_mut().remove(&id);
+        }
+        outcome
     }
 }
 

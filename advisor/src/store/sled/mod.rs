@@ -8,8 +8,10 @@
 
 mod blocks;
 mod codec;
+mod database;
 mod format;
 mod head;
+mod room;
 mod shelf;
 mod summaries;
 mod tier;
@@ -86,6 +88,31 @@ impl SledStore {
         Ok(store)
     }
 
+    fn seal(&self, now_ms: i64) -> Result<()> {
+        for (id, contents) in self.heads.ready_to_seal(now_ms, summarised(&self.meta)?) {
+            tracing::debug!("sealing head {id}");
+            self.blocks.seal(&self.meta, &self.heads, id, contents, now_ms)?;
+            self.heads.remove(id)?;
+            tracing::debug!("sealed head {id}");
+        }
+        Ok(())
+    }
+
+    fn expire(&self, now_ms: i64, retention: Retention) -> Result<()> {
+        let cutoff = |days: u16| now_ms - i64::from(days) * DAY;
+        let raw = self.blocks.expire(&self.meta, cutoff(retention.raw_days));
+        let needed_from = self.stale()?.first().map_or(i64::MAX, |stale| stale.hour_ms);
+        let evidence_cutoff = cutoff(retention.evidence_days).min(needed_from);
+        summaries::expire(&self.evidence, summaries::EVIDENCE_PARTITION, evidence_cutoff, now_ms)?;
+        let ledger_cutoff = cutoff(retention.ledger_days);
+        summaries::expire(&self.ledgers, summaries::LEDGER_PARTITION, ledger_cutoff, now_ms)?;
+        if self.swept_day.swap(now_ms / DAY, Ordering::Relaxed) != now_ms / DAY {
+            let oldest_kept = self.ledgers.ids().first().map(|id| id * summaries::LEDGER_PARTITION);
+            self.sweep(oldest_kept.map_or(ledger_cutoff, |kept| kept.min(ledger_cutoff)))?;
+        }
+        raw
+    }
+
     /// Forgets the jobs, nodes and sightings that ended before `cutoff_ms`.
     fn sweep(&self, cutoff_ms: i64) -> Result<()> {
         let mut changes = Changes::default();
@@ -152,8 +179,7 @@ impl Store for SledStore {
         }
         stale.iter().for_each(|stale| changes.put(stale_key(stale), &()));
         changes.put(Key::new(SUMMARISED), &(ticket as i64));
-        self.meta.apply(changes)?;
-        self.meta.sync()
+        self.meta.commit(changes)
     }
 
     fn stale(&self) -> Result<Vec<Stale>> {
@@ -216,8 +242,7 @@ impl Store for SledStore {
                 None => changes.remove(Key::new(DOCUMENT).text(name)),
             }
         }
-        self.documents.apply(changes)?;
-        self.documents.sync()
+        self.documents.commit(changes)
     }
 
     fn document(&self, name: &str) -> Result<Option<Vec<u8>>> {
@@ -240,21 +265,9 @@ impl Store for SledStore {
     }
 
     fn maintain(&self, now_ms: i64, retention: Retention) -> Result<()> {
-        for (id, contents) in self.heads.ready_to_seal(now_ms, summarised(&self.meta)?) {
-            self.blocks.seal(&self.meta, &self.heads, id, contents, now_ms)?;
-            self.heads.remove(id)?;
-        }
-        let cutoff = |days: u16| now_ms - i64::from(days) * DAY;
-        self.blocks.expire(&self.meta, cutoff(retention.raw_days))?;
-        let needed_from = self.stale()?.first().map_or(i64::MAX, |stale| stale.hour_ms);
-        let evidence_cutoff = cutoff(retention.evidence_days).min(needed_from);
-        summaries::expire(&self.evidence, summaries::EVIDENCE_PARTITION, evidence_cutoff, now_ms)?;
-        let ledger_cutoff = cutoff(retention.ledger_days);
-        summaries::expire(&self.ledgers, summaries::LEDGER_PARTITION, ledger_cutoff, now_ms)?;
-        if self.swept_day.swap(now_ms / DAY, Ordering::Relaxed) != now_ms / DAY {
-            let oldest_kept = self.ledgers.ids().first().map(|id| id * summaries::LEDGER_PARTITION);
-            self.sweep(oldest_kept.map_or(ledger_cutoff, |kept| kept.min(ledger_cutoff)))?;
-        }
-        Ok(())
+        // Retention comes first and waits on nothing, since it is what makes room.
+        let (expired, sealed) = (self.expire(now_ms, retention), self.seal(now_ms));
+        tracing::debug!("the store has had its upkeep");
+        expired.and(sealed)
     }
 }

@@ -3,21 +3,17 @@
 //! sled's cache grows with the size of its values, so a record is cut into parts, stored under its
 //! key and the part's number. No key may be the beginning of another; [`Key`] sees to that.
 
-use std::fs::{self, File};
-use std::io;
-use std::path::{Path, PathBuf};
-use std::sync::{PoisonError, RwLock};
-use std::thread;
-use std::time::Duration;
+use std::fs::File;
+use std::path::Path;
+use std::sync::{Mutex, PoisonError, RwLock};
 
 use anyhow::{Context, Result};
 use prost::Message;
 
+use super::database::Database;
+use super::room::{self, Purpose};
+
 const PART_BYTES: usize = 2000;
-const CACHE_BYTES: u64 = 8 << 20;
-/// sled's lock can outlive the handle that held it, for as long as its threads take to finish.
-const LOCK_TRIES: u32 = 200;
-const LOCK_PAUSE: Duration = Duration::from_millis(25);
 
 /// A key that sorts as its fields do. Keys with one tag must have the same fields.
 #[derive(Clone, Debug)]
@@ -76,8 +72,8 @@ impl<'a> Fields<'a> {
 }
 
 pub struct Shelf {
-    db: sled::Db,
-    path: PathBuf,
+    database: Database,
+    committing: Mutex<()>,
     /// sled's scans are not snapshots, so without this a reader could join old parts to new.
     replacing: RwLock<()>,
 }
@@ -110,70 +106,49 @@ pub fn sync_path(path: &Path) -> Result<()> {
 impl Shelf {
     /// Opens the database in a folder, making it if need be.
     pub fn open(path: &Path) -> Result<Self> {
-        let new = !path.join("db").exists();
-        let config = || {
-            sled::Config::new().path(path).cache_capacity(CACHE_BYTES).flush_every_ms(Some(2000))
-        };
-        let mut tries = 0;
-        let db = loop {
-            match config().open() {
-                Err(sled::Error::Io(error))
-                    if error.to_string().contains("lock") && tries < LOCK_TRIES =>
-                {
-                    tries += 1;
-                    thread::sleep(LOCK_PAUSE);
-                }
-                outcome => {
-                    break outcome.with_context(|| format!("cannot open {}", path.display()))?;
-                }
-            }
-        };
-        let shelf = Self { db, path: path.to_owned(), replacing: RwLock::new(()) };
-        if new {
-            shelf.sync()?;
-            sync_path(&path.join("conf"))?;
-            path.ancestors().take(2).try_for_each(sync_path)?;
-        }
-        Ok(shelf)
+        let database = Database::open(path)?;
+        Ok(Self { database, committing: Mutex::new(()), replacing: RwLock::new(()) })
     }
 
+    /// After an error from this or from [`Self::sync`], all changes since the last sync must be made
+    /// again. Only the caller learns of it, so a shelf with several writers needs [`Self::commit`].
     pub fn apply(&self, changes: Changes) -> Result<()> {
+        if changes.0.is_empty() {
+            return Ok(());
+        }
+        room::check(&self.database.path, Purpose::Upkeep)?;
         let _replacing = self.replacing.write().unwrap_or_else(PoisonError::into_inner);
-        let mut batch = sled::Batch::default();
-        for (key, value) in changes.0 {
-            let mut part = 0;
-            if let Some(value) = value {
-                // An empty record still needs a part to exist by.
-                for bytes in value.chunks(PART_BYTES).chain(value.is_empty().then_some(&[][..])) {
-                    batch.insert(key.part(part), bytes);
+        self.database.change(|db| {
+            let mut batch = sled::Batch::default();
+            for (key, value) in changes.0 {
+                let mut part = 0;
+                if let Some(value) = value {
+                    // An empty record still needs a part to exist by.
+                    for bytes in value.chunks(PART_BYTES).chain(value.is_empty().then_some(&[][..]))
+                    {
+                        batch.insert(key.part(part), bytes);
+                        part += 1;
+                    }
+                }
+                while db.contains_key(key.part(part))? {
+                    batch.remove(key.part(part));
                     part += 1;
                 }
             }
-            while self.db.contains_key(key.part(part)).with_context(|| self.fault("read"))? {
-                batch.remove(key.part(part));
-                part += 1;
-            }
-        }
-        self.db.apply_batch(batch).with_context(|| self.fault("write"))
+            db.apply_batch(batch)
+        })
     }
 
-    /// Makes all changes so far survive a power loss. sled's own flush does not: it uses
-    /// `sync_file_range`, and never syncs the files in which it keeps large pages.
+    /// Makes all changes so far survive a power loss.
     pub fn sync(&self) -> Result<()> {
-        self.db.flush().with_context(|| self.fault("write"))?;
-        File::open(self.path.join("db"))
-            .and_then(|db| db.sync_data())
-            .with_context(|| self.fault("sync"))?;
-        let folder = self.path.join("blobs");
-        let mut any = false;
-        for blob in fs::read_dir(&folder).with_context(|| self.fault("sync"))? {
-            match blob.and_then(|blob| File::open(blob.path())?.sync_data()) {
-                Err(error) if error.kind() == io::ErrorKind::NotFound => {}
-                outcome => outcome.with_context(|| self.fault("sync"))?,
-            }
-            any = true;
-        }
-        if any { sync_path(&folder) } else { Ok(()) }
+        self.database.sync()
+    }
+
+    /// Applies and syncs.
+    pub fn commit(&self, changes: Changes) -> Result<()> {
+        let _committing = self.committing.lock().unwrap_or_else(PoisonError::into_inner);
+        self.apply(changes)?;
+        self.sync()
     }
 
     pub fn get<M: Message + Default>(&self, key: &Key) -> Result<Option<M>> {
@@ -211,8 +186,9 @@ impl Shelf {
             None => Ok(()),
         };
         let (mut current, mut bytes) = (Vec::new(), Vec::new());
-        for item in self.db.range(&from.0[..]..&to.0[..]) {
-            let (key, value) = item.with_context(|| self.fault("read"))?;
+        let opened = self.database.opened()?;
+        for item in opened.db.range(&from.0[..]..&to.0[..]) {
+            let (key, value) = opened.check(item).with_context(|| self.fault("read"))?;
             let (key, _part) = key.split_last_chunk::<4>().with_context(|| self.fault("decode"))?;
             if key != current {
                 finish(&current, &bytes)?;
@@ -225,7 +201,7 @@ impl Shelf {
     }
 
     fn fault(&self, verb: &str) -> String {
-        format!("cannot {verb} {}", self.path.display())
+        format!("cannot {verb} {}", self.database.path.display())
     }
 }
 

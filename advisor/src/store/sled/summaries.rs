@@ -130,5 +130,5 @@ pub fn ledgers(
 pub fn expire(tier: &Tier, length: i64, cutoff_ms: i64, now_ms: i64) -> Result<()> {
     let expired =
         |(id, written): &(i64, i64)| (id + 1) * length <= cutoff_ms && now_ms - written >= REST;
-    tier.written(now_ms).into_iter().filter(expired).try_for_each(|(id, _)| tier.remove(id))
+    tier.written(now_ms).into_iter().filter(expired).try_for_each(|(id, _)| tier.expire(id))
 }

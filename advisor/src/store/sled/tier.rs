@@ -16,7 +16,7 @@ const MOST_OPEN: usize = 9;
 const EXPIRED: &str = "expired";
 
 pub struct Tier {
-    folder: PathBuf,
+    pub folder: PathBuf,
     state: Mutex<State>,
 }
 
@@ -33,12 +33,11 @@ impl Tier {
     pub fn open(folder: PathBuf) -> Result<Self> {
         let fault = || format!("cannot use {}", folder.display());
         fs::create_dir_all(&folder).with_context(fault)?;
+        delete_expired(&folder)?;
         let mut state = State::default();
         for entry in fs::read_dir(&folder).with_context(fault)? {
             let path = entry.with_context(fault)?.path();
-            if path.extension().is_some_and(|extension| extension == EXPIRED) {
-                delete(&path)?;
-            } else if let Some(id) = path.file_name().and_then(|name| name.to_str()?.parse().ok()) {
+            if let Some(id) = path.file_name().and_then(|name| name.to_str()?.parse().ok()) {
                 state.known.insert(id, None);
             }
         }
@@ -73,6 +72,9 @@ impl Tier {
 
     /// Changes a partition, making it if need be. [`Self::sync`] makes the changes durable.
     pub fn apply(&self, id: i64, changes: Changes) -> Result<()> {
+        if self.state().unsynced.len() >= MOST_OPEN {
+            self.sync()?;
+        }
         let shelf = self.create(id)?;
         shelf.apply(changes)?;
         self.state().unsynced.insert(id);
@@ -94,9 +96,11 @@ impl Tier {
             None => Arc::new(Shelf::open(&self.path(id))?),
         };
         let mut excess = (state.open.len() + 1).saturating_sub(MOST_OPEN);
-        state.open.retain(|(_, other)| {
-            // One that is in use stays listed, since it cannot be opened a second time.
-            let close = excess > 0 && Arc::strong_count(other) == 1;
+        state.open.retain(|(other_id, other)| {
+            // One that is in use stays listed, since it cannot be opened a second time. So does one
+            // that awaits a sync, since closing it could lose changes without an error.
+            let close =
+                excess > 0 && Arc::strong_count(other) == 1 && !state.unsynced.contains(other_id);
             excess -= usize::from(close);
             !close
         });
@@ -107,6 +111,14 @@ impl Tier {
     /// Each partition with the first `now_ms` given since it was last written or the store opened.
     pub fn written(&self, now_ms: i64) -> Vec<(i64, i64)> {
         self.state().known.iter_mut().map(|(id, time)| (*id, *time.get_or_insert(now_ms))).collect()
+    }
+
+    /// Removes a partition that is not wanted any more.
+    pub fn expire(&self, id: i64) -> Result<()> {
+        tracing::debug!("expiring {}", self.path(id).display());
+        self.remove(id)?;
+        tracing::info!("expired {}", self.path(id).display());
+        Ok(())
     }
 
     pub fn remove(&self, id: i64) -> Result<()> {
@@ -122,10 +134,19 @@ impl Tier {
             state.known.remove(&id);
         }
         sync_path(&self.folder)?;
-        delete(&expired)
+        delete_expired(&self.folder)
     }
 }
 
-fn delete(path: &Path) -> Result<()> {
-    fs::remove_dir_all(path).with_context(|| format!("cannot remove {}", path.display()))
+/// Also deletes what a crash or an error kept an earlier call from deleting.
+fn delete_expired(folder: &Path) -> Result<()> {
+    let fault = || format!("cannot use {}", folder.display());
+    for entry in fs::read_dir(folder).with_context(fault)? {
+        let path = entry.with_context(fault)?.path();
+        if path.extension().is_some_and(|extension| extension == EXPIRED) {
+            fs::remove_dir_all(&path)
+                .with_context(|| format!("cannot remove {}", path.display()))?;
+        }
+    }
+    Ok(())
 }
