@@ -3,6 +3,7 @@
 use std::io::{self, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
+use std::time::Duration;
 
 use anyhow::Context;
 use clap::{Args, CommandFactory, Parser, Subcommand};
@@ -11,7 +12,7 @@ use perstep_config::{AgentConfig, MetricsUrl, SourcesConfig, catalog, service};
 use perstep_proto::transport::{self, AddressError};
 use tracing::Level;
 
-use crate::{Checkup, daemon};
+use crate::{Checkup, daemon, release};
 
 /// Samples this node's GPUs and TPUs and streams the readings to a perstep advisor.
 #[derive(Parser)]
@@ -89,6 +90,17 @@ enum Command {
         #[arg(long)]
         json: bool,
     },
+    /// Make the running agent let go of NVML, so that the NVIDIA driver can be upgraded
+    Release(Patience),
+    /// Make the agent load NVML again after `release`
+    Resume(Patience),
+}
+
+#[derive(Args)]
+struct Patience {
+    /// Fail if the agent has not confirmed within this time
+    #[arg(long, value_name = "SECONDS", default_value_t = 30)]
+    timeout: u64,
 }
 
 impl Flags {
@@ -144,6 +156,12 @@ fn run(Cli { config: file, flags, command }: Cli) -> anyhow::Result<()> {
         match command {
             None => daemon::run(config, file.as_deref(), move |edited| flags.amend(edited)).await,
             Some(Command::Check { json }) => check(&config, json).await,
+            Some(Command::Release(Patience { timeout })) => {
+                print(&format!("{}\n", release::release(&config, Duration::from_secs(timeout))?))
+            }
+            Some(Command::Resume(Patience { timeout })) => {
+                print(&format!("{}\n", release::resume(&config, Duration::from_secs(timeout))?))
+            }
         }
     });
     // A name lookup that hangs must not hold up the exit.
@@ -157,6 +175,10 @@ async fn check(config: &AgentConfig, json: bool) -> anyhow::Result<()> {
         true => printable_json(&format!("{:#}\n", checkup.to_json())),
         false => printable_lines(&checkup.to_string()),
     };
+    print(&text)
+}
+
+fn print(text: &str) -> anyhow::Result<()> {
     match io::stdout().write_all(text.as_bytes()) {
         Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(error.into()),
         _ => Ok(()),

@@ -13,3 +13,8 @@ pub fn uptime_ms() -> i64 {
 pub fn wall_ms() -> i64 {
     Timestamp::now().as_millisecond()
 }
+
+/// The CPU time that the calling thread has used.
+pub(crate) fn thread_cpu_time() -> std::time::Duration {
+    clock_gettime(ClockId::ThreadCPUTime).try_into().unwrap_or_default()
+}

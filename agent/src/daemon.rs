@@ -13,6 +13,7 @@ use tokio::time::timeout;
 
 use crate::job::Scope;
 use crate::node;
+use crate::release::{self, Warden};
 use crate::sampler::{Present, Sampler};
 use crate::spool::Spool;
 use crate::uplink::Courier;
@@ -35,6 +36,7 @@ pub async fn run(
     // The spool's lock guards the node's id too.
     let spool = Spool::open(&spool_dir(&config), u64::MAX)?;
     let node_id = node::lasting_id(&config.state_dir)?;
+    let must_restart = Warden::new(&config.state_dir).watch()?;
     let sampler = Sampler::start(Scope::Machine, &config, &node_id)?;
     tracing::info!("node {} is sending to {}", sampler.node.name, config.target());
 
@@ -63,17 +65,23 @@ pub async fn run(
         sampler.run(&stopped, after_tick, |batch| courier.send(batch));
     })?;
 
-    tokio::select! {
-        () = termination => {}
+    let mut termination = std::pin::pin!(termination);
+    let restart = tokio::select! {
+        () = &mut termination => false,
+        Ok(()) = must_restart => true,
         _ = &mut ended => bail!("sampling or sending has failed"),
+    };
+    match restart {
+        true => tracing::info!("starting afresh, since NVML's library has not unloaded"),
+        false => service::stopping(),
     }
-    service::stopping();
     drop(stop);
-    timeout(LONGEST_STOP, ended)
-        .await
-        .ok()
-        .and_then(Result::ok)
-        .context("the last batch may not have been spooled")
+    let spooled = timeout(LONGEST_STOP, ended).await.ok().and_then(Result::ok);
+    // The next program would never learn of a signal that came meanwhile.
+    if restart && timeout(Duration::ZERO, termination).await.is_err() {
+        return Err(release::start_afresh()).context("cannot start afresh to release NVML");
+    }
+    spooled.context("the last batch may not have been spooled")
 }
 
 fn warn_of_restart(running: &AgentConfig, edited: &AgentConfig) {

@@ -12,6 +12,7 @@ mod host;
 mod job;
 mod node;
 pub mod prometheus;
+mod release;
 mod rhythm;
 mod sampler;
 mod scrape;

@@ -122,6 +122,32 @@ fn pipes_and_files_held_for_reading_are_left_alone() {
 }
 
 #[test]
+#[allow(unsafe_code)]
+fn a_log_under_a_lease_holds_up_no_other() {
+    use std::os::fd::AsRawFd;
+    const F_SETSIG: i32 = 10;
+    let folder = folder_with("steps", &lines(0..2));
+    let leased = File::create(folder.path().join("leased")).unwrap();
+    // SAFETY: neither call takes a pointer. The signal that asks for the lease back is ignored.
+    let refused = unsafe {
+        libc::fcntl(leased.as_raw_fd(), F_SETSIG, libc::SIGWINCH)
+            | libc::fcntl(leased.as_raw_fd(), libc::F_SETLEASE, libc::F_WRLCK)
+    };
+    assert_eq!(refused, 0);
+    let steps = File::options().append(true).open(folder.path().join("steps")).unwrap();
+    let mut command = Command::new("cat");
+    let mut job = command.stdin(Stdio::piped()).stdout(leased).stderr(steps).spawn().unwrap();
+    let (follower, pids) = (Follower::start("/".into()), vec![job.id()]);
+    follower.follow(vec![Watched { key: "job".into(), pids, files: Vec::new(), from_start: true }]);
+    wait_until(|| {
+        let progress = follower.collect().remove(0);
+        assert_eq!(progress.problems, [], "the open waited for the lease");
+        progress.output == Output::Followed
+    });
+    job.wait().unwrap();
+}
+
+#[test]
 fn a_terminal_is_named_as_the_reason_for_having_no_steps() {
     use rustix::pty::{OpenptFlags, openpt, ptsname, unlockpt};
     let terminal = openpt(OpenptFlags::RDWR | OpenptFlags::NOCTTY).unwrap();

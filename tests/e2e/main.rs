@@ -11,6 +11,7 @@ mod delivery;
 mod file_import;
 mod fleet;
 mod gate;
+mod guard;
 mod health;
 mod history;
 mod hostile;

@@ -1,11 +1,14 @@
 //! The small files of `/proc`. A task can vanish or be hidden at any moment, so nothing here fails.
 
 use std::fs::File;
+use std::io::{BufRead, BufReader, Read};
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 
 /// The kernel fills in a page at a time, and all that is needed lies in the first.
-const PAGE_BYTES: usize = 4096;
+pub const PAGE_BYTES: usize = 4096;
+/// Room for the routes to tens of thousands of pods.
+const LONGEST_TABLE_BYTES: u64 = 8 << 20;
 /// The kernel's `PF_FORKNOEXEC`.
 const FORKED_WITHOUT_EXEC: u64 = 0x40;
 
@@ -27,6 +30,22 @@ impl Kept {
 
 pub fn read(folder: &Path, name: &str) -> Option<String> {
     Kept::open(folder, name).read()
+}
+
+/// A table of a process's network, such as its routes, which a container may fill as it likes.
+pub fn network_table(process: &Path, name: &str) -> String {
+    let file = File::open(process.join("net").join(name));
+    file.and_then(|file| std::io::read_to_string(file.take(LONGEST_TABLE_BYTES)))
+        .unwrap_or_default()
+}
+
+/// The TCP sockets of a process's network, a line at a time, since a job may open any number.
+pub fn tcp_sockets(process: &Path) -> impl Iterator<Item = String> + use<> {
+    let tables = ["net/tcp", "net/tcp6"].map(|name| File::open(process.join(name)));
+    tables
+        .into_iter()
+        .flatten()
+        .flat_map(|table| BufReader::new(table).lines().map_while(Result::ok))
 }
 
 /// What follows `key` on the line that begins with it.

@@ -334,3 +334,28 @@ fn a_stray_context_is_passed_over_and_sharers_get_no_trainer() {
     assert_eq!(trainers(&[hold("a", TRAINER), hold("a", 200)]), []);
     assert_eq!(trainers(&[hold("a", TRAINER), hold("a", 300), hold("b", 300)]), [(300, b())]);
 }
+
+#[test]
+fn a_trainer_with_a_storm_of_threads_or_of_children_is_named_and_gives_no_rows() {
+    let many = 1000..1001 + super::MOST_TASKS as u32;
+    for of_threads in [true, false] {
+        let mut machine = Machine::new(&[(RUN, 1)]);
+        machine.thread(101, "python", &[(RUN, 1)]);
+        machine.thread(102, "python", &[(RUN, 1)]);
+        machine.thread(103, "python", &[(RUN, 1)]);
+        machine.tick();
+        let tasks = machine.proc().join("100/task");
+        for (tid, part) in (101..).zip(Vec::from_iter(many.clone()).chunks(700)) {
+            let list: String = part.iter().map(|pid| format!("{pid} ")).collect();
+            match of_threads {
+                true => {
+                    part.iter().for_each(|id| fs::create_dir(tasks.join(id.to_string())).unwrap())
+                }
+                false => fs::write(tasks.join(format!("{tid}/children")), list).unwrap(),
+            }
+        }
+        machine.watch.follow(vec![hold("gpu", TRAINER)], 0);
+        let rows = (1..4).flat_map(|second| machine.watch.tick(second * 1000)).count();
+        assert_eq!((rows, machine.watch.crowded()), (0, Some(TRAINER)), "{of_threads}");
+    }
+}

@@ -76,6 +76,8 @@ pub struct Threads {
     passing: f64,
     /// The threads that have children.
     pub parents: Vec<u32>,
+    /// How many the last scan came upon. It stops at one over the limit.
+    listed: usize,
     turn: usize,
     usage: Usage,
 }
@@ -114,7 +116,7 @@ impl Threads {
     }
 
     pub fn count(&self) -> usize {
-        self.all.len()
+        self.listed
     }
 
     /// Reads every thread, and gives the busy ones their roles.
@@ -126,7 +128,9 @@ impl Threads {
         self.interval_ms = (now_ms - then_ms).max(1) as f64;
         let (mut known, mut passing_ms) = (take(&mut self.all), cpu_ms - cpu_before_ms);
         self.parents.clear();
-        for entry in entries {
+        self.listed = 0;
+        for entry in entries.take(super::MOST_TASKS + 1) {
+            self.listed += 1;
             let tid = entry.file_name().to_str().and_then(|name| name.parse().ok());
             let Some((tid, clock)) = tid.zip(Clock::of(&entry.path())) else { continue };
             let (old, folder) = (known.remove(&tid), entry.path());

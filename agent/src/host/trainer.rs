@@ -102,6 +102,10 @@ impl Trainer {
         self.threads.count()
     }
 
+    pub fn is_crowded(&self) -> bool {
+        self.threads.count().max(self.workers.listed) > super::MOST_TASKS
+    }
+
     /// Looks at the lead thread.
     pub fn look(&mut self, now_ms: i64) {
         let elapsed_ms = (now_ms - std::mem::replace(&mut self.looked_ms, now_ms)) as f64;

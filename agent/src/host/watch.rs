@@ -28,6 +28,8 @@ const NEW_MS: i64 = 30_000;
 const NEW_HASTE: i64 = 5;
 /// After a longer pause of the agent, or of the machine, the counters say too little.
 const STALE_MS: i64 = 5_000;
+/// A trainer with too many tasks is left alone for this long.
+const CROWDED_MS: i64 = 60_000;
 
 struct Watched {
     trainer: Trainer,
@@ -45,6 +47,8 @@ pub struct Watch {
     /// By the trainer's pid.
     devices: BTreeMap<u32, Vec<String>>,
     watched: BTreeMap<u32, Watched>,
+    /// Trainers with too many tasks to sample, and when each is tried again.
+    crowded: BTreeMap<u32, i64>,
     looks: u64,
     due_ms: i64,
 }
@@ -85,6 +89,7 @@ impl Watch {
             }
         }
         self.looks += 1;
+        self.leave_crowded(now_ms);
         if now_ms < self.due_ms {
             return Vec::new();
         }
@@ -94,9 +99,21 @@ impl Watch {
         rows
     }
 
+    pub fn crowded(&self) -> Option<u32> {
+        self.crowded.keys().next().copied()
+    }
+
+    /// A part of a trainer's tasks would give wrong readings, so it gives none.
+    fn leave_crowded(&mut self, now_ms: i64) {
+        let crowded = self.watched.extract_if(.., |_, it| it.trainer.is_crowded());
+        self.crowded.extend(crowded.map(|(pid, _)| (pid, now_ms + CROWDED_MS)));
+    }
+
     fn open_missing(&mut self, now_ms: i64) {
+        self.crowded.retain(|pid, until_ms| now_ms < *until_ms && self.devices.contains_key(pid));
         for pid in self.devices.keys() {
             if !self.watched.contains_key(pid)
+                && !self.crowded.contains_key(pid)
                 && let Some(trainer) = Trainer::open(&self.root.join("proc"), *pid, now_ms)
             {
                 let (limits, mut counters) = (Limits::read(&self.root, *pid), Counters::default());
@@ -106,6 +123,7 @@ impl Watch {
                 self.watched.insert(*pid, new);
             }
         }
+        self.leave_crowded(now_ms);
     }
 
     fn report(&mut self, now_ms: i64) -> Vec<Row> {
@@ -125,6 +143,9 @@ impl Watch {
             let haste = if now_ms - it.found_ms < NEW_MS { NEW_HASTE } else { 1 };
             if unsurveyed_ms + REPORT_MS / 2 >= survey_ms / haste {
                 let mut readings = it.trainer.survey(now_ms, unsurveyed_ms as f64);
+                if it.trainer.is_crowded() {
+                    return true;
+                }
                 readings.push((Metric::CpuLimit, it.limits.cores(&all_limits)));
                 readings.extend(it.limits.report(&mut it.counters, unsurveyed_ms as f64));
                 write(unsurveyed_ms, readings);

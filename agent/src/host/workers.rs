@@ -5,10 +5,10 @@ use std::path::{Path, PathBuf};
 
 use perstep_proto::v1::Metric;
 
-use super::Readings;
 use super::files::{self, Clock, Stat};
 use super::usage::Usage;
 use super::wait::Wait;
+use super::{MOST_TASKS, Readings, memory};
 
 /// What PyTorch calls its workers.
 pub const WORKER_NAME: &str = "pt_data_worker";
@@ -55,6 +55,8 @@ pub struct Workers {
     crew: Option<(usize, i64)>,
     /// When a worker was last found gone. The first to start replace nobody, and are not counted.
     pub ended_ms: Option<i64>,
+    /// How many children it was last given. Beyond the limit none is followed.
+    pub listed: usize,
     starts: u32,
     turn: usize,
     usage: Usage,
@@ -73,7 +75,8 @@ impl Child {
         if stat.name == WORKER_NAME {
             return Kind::Named;
         }
-        let command = files::read(&self.folder, "cmdline").unwrap_or_default();
+        let command = memory::read(&self.folder, "cmdline", files::PAGE_BYTES as u64);
+        let command = String::from_utf8_lossy(&command);
         let has = |parts: &[&str]| parts.iter().any(|part| command.contains(part));
         match () {
             () if has(&HELPERS) => Kind::Other,
@@ -97,6 +100,10 @@ impl Workers {
         let served: BTreeSet<u32> =
             lists.flat_map(|list| files::pids(&list).collect::<Vec<_>>()).collect();
         let present = &(&children | &served) - holders;
+        self.listed = present.len();
+        if self.listed > MOST_TASKS {
+            return;
+        }
         let gone = self.children.extract_if(.., |pid, _| !present.contains(pid));
         if gone.filter(|(_, child)| child.is_worker(self.named)).count() > 0 {
             self.ended_ms = Some(now_ms);

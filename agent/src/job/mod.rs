@@ -1,9 +1,9 @@
 //! Who holds each device, and what steps they report. A job is what a cluster manager says it is,
 //! or else a process tree, which its launcher may tie to others.
 //!
-//! Reading a process's arguments can block for as long as that process is stuck in a driver, and a
-//! user's name may come over the network. So this work has a thread of its own, with one look
-//! outstanding at a time, and can never cost a sample. All times are since boot.
+//! A process can be stuck, and a user's name may come over the network. So this work has a thread
+//! of its own, with one look outstanding at a time, and can never cost a sample. All times are
+//! since boot.
 
 mod arguments;
 mod cluster;
@@ -151,6 +151,7 @@ impl Attribution {
             for look in inbox {
                 let mut report = tracker.observe(&look);
                 report.steps = steps.collect(&mut tracker, look.last);
+                report.problems.append(&mut steps.problems);
                 report.holders = tracker.holders().map(|holder| holder.clone()).collect();
                 let _ = outbox.send(report);
             }

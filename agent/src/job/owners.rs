@@ -13,7 +13,7 @@ use super::record::tag;
 use crate::source::{Process, Row};
 
 /// What is known of a process that owns a device. It is identified once, unless its job's identity
-/// is provisional or its share of a TPU slice changes.
+/// is provisional or incomplete, or its share of a TPU slice changes.
 pub struct Known {
     /// Absent when its job is of no interest.
     pub job: Option<Found>,
@@ -22,6 +22,8 @@ pub struct Known {
     /// CPU time between the last two looks.
     used_ms: Option<i64>,
     chips: Option<Chips>,
+    /// It was identified while a read of it, or of an ancestor, had not returned.
+    incomplete: bool,
 }
 
 #[derive(Default)]
@@ -42,13 +44,14 @@ impl Owners {
     /// Gives the new job of each job that a process has left.
     pub fn update(&mut self, lens: &mut Lens, look: &Look) -> HashMap<String, String> {
         let mut before = std::mem::take(&mut self.known);
-        let mut renamed = HashMap::new();
+        let (mut renamed, table) = (HashMap::new(), lens.table.clone());
         for (process, devices) in devices(look) {
             let stat = match process {
                 Process::Pid(pid) => lens.table.stat(*pid),
                 Process::Served { .. } => None,
             };
             let chips = chips(look, process, &devices);
+            let is_held_up = |stat: Option<&Stat>| stat.is_some_and(|stat| table.is_held_up(stat));
             let mut identify = |stat: Option<&Stat>| {
                 lens.identify(process, stat, chips, look.incumbents.contains(process))
             };
@@ -59,7 +62,9 @@ impl Owners {
             };
             let Some(mut known) = before.remove(process).filter(is_same) else {
                 let job = identify(stat.as_ref());
-                self.known.insert(process.clone(), Known { job, stat, used_ms: None, chips });
+                let incomplete = is_held_up(stat.as_ref());
+                self.known
+                    .insert(process.clone(), Known { job, stat, used_ms: None, chips, incomplete });
                 continue;
             };
             // The driver goes on reporting a process for a while after it has gone.
@@ -68,14 +73,18 @@ impl Owners {
                 known.stat.as_ref().zip(stat.as_ref()).map(|(a, b)| b.cpu_ms - a.cpu_ms);
             known.stat = known.stat.map(|before| stat.unwrap_or(before));
             let has_other_chips = chips.is_some() && known.chips != chips;
+            let has_returned = known.incomplete && !is_held_up(known.stat.as_ref());
             if is_there
-                && (has_other_chips || known.job.as_ref().is_some_and(Found::is_provisional))
+                && (has_other_chips
+                    || has_returned
+                    || known.job.as_ref().is_some_and(Found::is_provisional))
             {
                 let job = identify(known.stat.as_ref());
                 if let Some((old, new)) = known.job.as_ref().zip(job.as_ref()) {
                     renamed.insert(tag(&old.holder), tag(&new.holder));
                 }
                 (known.job, known.chips) = (job, chips);
+                known.incomplete = is_held_up(known.stat.as_ref());
             }
             self.known.insert(process.clone(), known);
         }

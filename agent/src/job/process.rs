@@ -2,8 +2,10 @@
 
 use std::collections::BTreeMap;
 use std::fs::{self, File};
-use std::io::{BufRead, BufReader, Read};
+use std::io::Read;
 use std::path::{Path, PathBuf};
+
+use crate::host::memory::{self, LONGEST_FILE_BYTES};
 
 /// The only environment variables that are ever kept.
 pub const ALLOWED_VARIABLES: &[&str] = &[
@@ -41,8 +43,8 @@ pub const ALLOWED_VARIABLES: &[&str] = &[
     "MEGASCALE_NUM_SLICES",
     "MEGASCALE_SLICE_ID",
 ];
-/// A job chooses the size of its arguments and environment, so only this much of them is read.
-const LONGEST_FILE_BYTES: u64 = 1 << 20;
+/// Each costs more as a string than it did in the file.
+const MOST_ARGUMENTS: usize = 16_384;
 /// A job with many files mapped has its libraries after them.
 const LONGEST_MAPS_BYTES: u64 = 8 << 20;
 /// Real process trees are far shallower. It also ends a loop that a reused pid could make.
@@ -124,6 +126,20 @@ impl ProcessTable {
         Some(bytes)
     }
 
+    fn folder(&self, pid: u32) -> PathBuf {
+        self.proc.join(pid.to_string())
+    }
+
+    /// A process whose arguments, variables or memory map are still being waited for.
+    pub fn first_stuck(&self) -> Option<u32> {
+        memory::first_stuck(&self.proc)
+    }
+
+    /// Whether such a wait hides something of this process or of an ancestor.
+    pub fn is_held_up(&self, process: &Stat) -> bool {
+        self.lineage(process).any(|stat| memory::is_held_up(&self.folder(stat.pid)))
+    }
+
     pub fn stat(&self, pid: u32) -> Option<Stat> {
         Stat::parse(pid, &String::from_utf8_lossy(&self.read(pid, "stat")?))
     }
@@ -144,13 +160,17 @@ impl ProcessTable {
 
     /// Empty for a process that has exited.
     pub fn arguments(&self, pid: u32) -> Vec<String> {
-        let bytes = self.read(pid, "cmdline").unwrap_or_default();
+        let bytes = memory::read(&self.folder(pid), "cmdline", LONGEST_FILE_BYTES);
         let text = String::from_utf8_lossy(&bytes);
-        text.trim_end_matches('\0').split_terminator('\0').map(String::from).collect()
+        text.trim_end_matches('\0')
+            .split_terminator('\0')
+            .take(MOST_ARGUMENTS)
+            .map(String::from)
+            .collect()
     }
 
     pub fn environment(&self, pid: u32) -> Environment {
-        let bytes = self.read(pid, "environ").unwrap_or_default();
+        let bytes = memory::read(&self.folder(pid), "environ", LONGEST_FILE_BYTES);
         let allowed = |entry: &[u8]| {
             let (name, value) = str::from_utf8(entry).ok()?.split_once('=')?;
             Some((*ALLOWED_VARIABLES.iter().find(|allowed| **allowed == name)?, value.to_owned()))
@@ -180,12 +200,8 @@ impl ProcessTable {
         Some(link.to_string_lossy().into_owned())
     }
 
-    /// The lines of its memory map.
-    pub fn mappings(&self, pid: u32) -> impl Iterator<Item = String> + use<> {
-        let file = File::open(self.proc.join(format!("{pid}/maps"))).into_iter();
-        let lines = |file: File| BufReader::new(file.take(LONGEST_MAPS_BYTES)).split(b'\n');
-        let lines = file.flat_map(lines).map_while(Result::ok);
-        lines.map(|line| String::from_utf8_lossy(&line).into_owned())
+    pub fn memory_map(&self, pid: u32) -> String {
+        String::from_utf8_lossy(&memory::read(&self.folder(pid), "maps", LONGEST_MAPS_BYTES)).into()
     }
 
     /// The real user.

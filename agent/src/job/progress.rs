@@ -5,7 +5,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use perstep_config::StepPattern;
-use perstep_proto::v1::{Output, Step};
+use perstep_proto::v1::{Output, Problem, Step};
 
 use super::output::CommandOutput;
 use super::record::tag;
@@ -16,8 +16,12 @@ use crate::steps::{Follower, Merger, Progress, Watched};
 const LAST_READ: Duration = Duration::from_millis(500);
 /// Of all log files in one look. More would make a batch too large to send, and cost its samples.
 const MOST_STEPS: usize = 8_000;
+/// A few say what is wrong, and jobs must not be able to fill a batch with them.
+const MOST_PROBLEMS: usize = 16;
 
 pub struct Steps {
+    /// What kept steps from the last collection.
+    pub problems: Vec<Problem>,
     follower: Follower,
     watched: Vec<Watched>,
     output: Option<CommandOutput>,
@@ -28,7 +32,13 @@ pub struct Steps {
 impl Steps {
     pub fn new(root: PathBuf, output: Option<CommandOutput>, patterns: &[StepPattern]) -> Self {
         let follower = Follower::with_patterns(root, patterns);
-        Self { follower, watched: Vec::new(), output, merger: Merger::default() }
+        Self {
+            problems: Vec::new(),
+            follower,
+            watched: Vec::new(),
+            output,
+            merger: Merger::default(),
+        }
     }
 
     /// The new steps by job. What the logs say of a job goes into its holder.
@@ -74,7 +84,7 @@ impl Steps {
         }
         let (steps, framework) = output.collect();
         let key = tracker.holders().next()?.key.clone();
-        Some(Progress { key, steps, framework, output: Output::Followed })
+        Some(Progress { key, steps, framework, output: Output::Followed, problems: Vec::new() })
     }
 
     fn logged(&mut self, last: bool) -> Vec<Progress> {
@@ -88,9 +98,12 @@ impl Steps {
             all.extend(more);
         }
         let share = MOST_STEPS / all.iter().filter(|job| !job.steps.is_empty()).count().max(1);
-        for progress in &mut all {
+        for progress in all.iter_mut().filter(|progress| progress.steps.len() > share) {
             progress.steps.truncate(share);
+            self.follower.note_flood(&progress.key);
         }
+        let problems = all.iter_mut().flat_map(|progress| progress.problems.drain(..));
+        self.problems = problems.take(MOST_PROBLEMS).collect();
         all
     }
 }

@@ -10,6 +10,7 @@ use std::path::{Path, PathBuf};
 
 use super::process::ProcessTable;
 use super::{software, tree};
+use crate::host::files;
 
 /// The state of a listening socket in `/proc/PID/net/tcp`.
 const LISTEN: &str = "0A";
@@ -45,18 +46,18 @@ pub fn only_vllm(root: &Path, pids: &BTreeSet<u32>) -> BTreeSet<u32> {
 
 /// Whether the agent reaches a process's network at `ip`. Every container has a loopback of its own.
 fn has_address(root: &Path, process: &Path, ip: IpAddr) -> bool {
-    let read = |name| fs::read_to_string(process.join(name)).unwrap_or_default();
+    let read = |name| files::network_table(process, name);
     match ip {
         _ if ip.is_loopback() || ip.is_unspecified() => {
             let network = |process: &Path| fs::read_link(process.join("ns/net")).ok();
             network(process) == network(&root.join("proc/self"))
         }
         IpAddr::V4(ip) => {
-            let (routes, leaf) = (read("net/fib_trie"), format!("|-- {ip}"));
+            let (routes, leaf) = (read("fib_trie"), format!("|-- {ip}"));
             let mut pairs = routes.lines().zip(routes.lines().skip(1));
             pairs.any(|(line, next)| line.trim() == leaf && next.contains("host LOCAL"))
         }
-        IpAddr::V6(ip) => read("net/if_inet6").contains(&format!("{:032x}", ip.to_bits())),
+        IpAddr::V6(ip) => read("if_inet6").contains(&format!("{:032x}", ip.to_bits())),
     }
 }
 
@@ -71,8 +72,7 @@ fn listening(process: &Path, address: SocketAddr) -> Vec<PathBuf> {
         let accepts = ip.is_unspecified() || ip == address.ip() || address.ip().is_unspecified();
         accepts.then_some(format!("socket:[{}]", fields.get(9)?).into())
     };
-    let tables = ["net/tcp", "net/tcp6"].map(|name| fs::read_to_string(process.join(name)));
-    tables.iter().flatten().flat_map(|table| table.lines().filter_map(socket)).collect()
+    files::tcp_sockets(process).filter_map(|line| socket(&line)).collect()
 }
 
 /// The kernel prints an address as words of 32 bits, each in the machine's own byte order.
@@ -86,8 +86,8 @@ fn kernel_address(hex: &str) -> Option<IpAddr> {
 }
 
 fn holds(process: &Path, sockets: &[PathBuf]) -> bool {
-    let mut files = fs::read_dir(process.join("fd")).into_iter().flatten().flatten();
-    files.any(|file| fs::read_link(file.path()).is_ok_and(|target| sockets.contains(&target)))
+    let mut open = fs::read_dir(process.join("fd")).into_iter().flatten().flatten();
+    open.any(|file| fs::read_link(file.path()).is_ok_and(|target| sockets.contains(&target)))
 }
 
 #[cfg(test)]

@@ -55,7 +55,6 @@ fn server(Command { name, arguments, .. }: &Command) -> Option<&'static str> {
 }
 
 fn loaded(table: &ProcessTable, pid: u32) -> Option<&'static str> {
-    let place = |line: String| LIBRARIES.iter().position(|(mark, _)| line.contains(mark));
-    let first = table.mappings(pid).filter_map(place).min()?;
-    LIBRARIES.get(first).map(|(_, framework)| *framework)
+    let map = table.memory_map(pid);
+    LIBRARIES.iter().find(|(mark, _)| map.contains(mark)).map(|(_, framework)| *framework)
 }

@@ -105,10 +105,11 @@ impl Tracker {
         // A command's verdict comes at its end, and must still tell of a guess made earlier.
         self.is_blind = self.owners.any_is_hidden() || (is_command && self.is_blind);
         let blindness = self.is_blind.then(|| hidden_process(is_command));
+        let stuck = self.lens.table.first_stuck().map(stuck_process);
         Report {
             holds,
             rows,
-            problems: blindness.into_iter().chain(survey.problems).collect(),
+            problems: blindness.into_iter().chain(stuck).chain(survey.problems).collect(),
             drain_reason: survey.drain_reason,
             tpu_endpoints: survey.tpu_endpoints,
             ..Report::default()
@@ -251,6 +252,16 @@ fn admit<'a>(
     let job = jobs.entry(key.clone()).or_insert_with(|| Record::new(found, now_ms));
     job.learn(found);
     (key, job)
+}
+
+fn stuck_process(pid: u32) -> Problem {
+    Problem {
+        source: v1::Source::Proc.into(),
+        reading: format!("the arguments and variables of process {pid}"),
+        reason: "reading them has not returned".into(),
+        remedy: "see whether it is stuck in state D, in a driver or on a file system".into(),
+        ..Problem::default()
+    }
 }
 
 fn hidden_process(is_command: bool) -> Problem {

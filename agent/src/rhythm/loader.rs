@@ -15,6 +15,7 @@ use procfs::process::Stat;
 
 use super::recording::BURST_MS;
 use super::tap::Calls;
+use crate::host::MOST_TASKS;
 
 const WORKER_NAME: &str = "pt_data_worker";
 /// Beyond this, counting costs too much.
@@ -26,9 +27,15 @@ const SETTLING_MS: i64 = 30_000;
 const CENSUS_THRIFT: u32 = 500;
 const CENSUS_PAUSE_MS: (i64, i64) = (900, 10_000);
 
-fn numbered(folder: &Path) -> BTreeSet<u32> {
+fn numbered(folder: &Path) -> impl Iterator<Item = u32> + use<> {
     let entries = std::fs::read_dir(folder).into_iter().flatten().flatten();
-    entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect()
+    entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok())
+}
+
+/// There are none for a process with too many to look at.
+fn thread_ids(tasks: &Path) -> BTreeSet<u32> {
+    let ids: BTreeSet<u32> = numbered(tasks).take(MOST_TASKS + 1).collect();
+    if ids.len() > MOST_TASKS { BTreeSet::new() } else { ids }
 }
 
 fn stat(task: &Path) -> Option<Stat> {
@@ -42,7 +49,7 @@ fn other_threads(proc: &Path, pid: u32) -> Vec<((u64, u32), PathBuf)> {
         let task = tasks.join(tid.to_string());
         Some(((stat(&task)?.starttime, tid), task))
     };
-    let others = numbered(&tasks).into_iter().filter(|tid| *tid != pid);
+    let others = thread_ids(&tasks).into_iter().filter(|tid| *tid != pid);
     let mut threads: Vec<_> = others.filter_map(dated).collect();
     threads.sort_unstable();
     threads
@@ -66,7 +73,7 @@ impl Census {
             let (began, known) = (Instant::now(), take(&mut self.parents));
             let read = |pid: u32| stat(&self.proc.join(pid.to_string()))?.ppid.try_into().ok();
             let parent = |pid| Some((pid, known.get(&pid).copied().or_else(|| read(pid))?));
-            self.parents = numbered(&self.proc).into_iter().filter_map(parent).collect();
+            self.parents = numbered(&self.proc).filter_map(parent).collect();
             let pause_ms = (began.elapsed() * CENSUS_THRIFT).as_millis() as i64;
             self.due_ms = now_ms + pause_ms.clamp(CENSUS_PAUSE_MS.0, CENSUS_PAUSE_MS.1);
         }
@@ -112,7 +119,7 @@ impl Loader {
             return;
         }
         self.refresh_ms = now_ms + REFRESH_MS;
-        let threads = numbered(&self.proc.join(format!("{}/task", self.pid)));
+        let threads = thread_ids(&self.proc.join(format!("{}/task", self.pid)));
         if replace(&mut self.threads, threads) != self.threads {
             self.settled_ms = now_ms + SETTLING_MS;
         }

@@ -232,6 +232,7 @@ impl Sampler {
             self.rhythm.follow(&report);
             self.draft.add_jobs(report);
         }
+        self.present.problems.extend(self.probe.problem());
         self.draft.add_readings(self.rhythm.exchange(&self.present.owners, last), Vec::new());
     }
 

@@ -14,6 +14,7 @@ const MARKER: &str = "FORMAT";
 const FORMAT_NAME: &str = "perstep-spool";
 const FORMAT_VERSION: u32 = 1;
 const LOCK: &str = "lock";
+pub const LOSSES: &str = "losses";
 /// The extension of a file that is still being made.
 const UNFINISHED: &str = "new";
 
@@ -32,6 +33,7 @@ pub fn verify(folder: &Path) -> anyhow::Result<()> {
         }
         Err(error) => return Err(error).with_context(|| format!("cannot read {name}/{MARKER}")),
     };
+    let damaged = is_damaged(&marker) && folder.join(LOSSES).exists();
     let marker = String::from_utf8_lossy(&marker);
     match marker.strip_prefix(FORMAT_NAME).and_then(|rest| rest.trim().parse::<u32>().ok()) {
         Some(FORMAT_VERSION) => Ok(()),
@@ -39,7 +41,31 @@ pub fn verify(folder: &Path) -> anyhow::Result<()> {
             "{name} is a spool of the newer format {version}, and this agent reads format \
              {FORMAT_VERSION}; upgrade the agent or use another state directory"
         ),
+        _ if damaged => Ok(()),
         _ => bail!("{name}/{MARKER} does not name a perstep spool format; move the folder away"),
+    }
+}
+
+fn own_marker() -> Vec<u8> {
+    format!("{FORMAT_NAME} {FORMAT_VERSION}\n").into_bytes()
+}
+
+/// Whether it is this version's marker, but cut short, zeroed or with one wrong byte.
+fn is_damaged(marker: &[u8]) -> bool {
+    let own = own_marker();
+    let wrong = marker.iter().zip(&own).filter(|(found, own)| found != own).count();
+    own.starts_with(marker)
+        || (marker.len() == own.len() && wrong == 1)
+        || marker.iter().all(|byte| *byte == 0)
+}
+
+/// Whether an agent has the spool open.
+pub fn is_claimed(folder: &Path) -> io::Result<bool> {
+    match File::open(folder.join(LOCK)).map(|lock| lock.try_lock_shared()) {
+        Ok(Ok(())) => Ok(false),
+        Ok(Err(TryLockError::WouldBlock)) => Ok(true),
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(false),
+        Ok(Err(TryLockError::Error(error))) | Err(error) => Err(error),
     }
 }
 
@@ -47,7 +73,8 @@ pub fn verify(folder: &Path) -> anyhow::Result<()> {
 pub fn claim(folder: &Path) -> anyhow::Result<File> {
     verify(folder)?;
     let name = folder.display();
-    let unwritable = || format!("cannot write to {name}; choose another state directory");
+    let unwritable =
+        || format!("cannot write to {name}; make room or choose another state directory");
     // Batches name other users' programs.
     DirBuilder::new().recursive(true).mode(0o700).create(folder).with_context(unwritable)?;
     let lock = File::options().append(true).create(true).open(folder.join(LOCK));
@@ -59,9 +86,15 @@ pub fn claim(folder: &Path) -> anyhow::Result<File> {
         }
         Err(TryLockError::Error(error)) => bail!("cannot lock {name}: {error}"),
     }
-    if !folder.join(MARKER).exists() {
-        let marker = format!("{FORMAT_NAME} {FORMAT_VERSION}\n");
-        create_whole(&folder.join(MARKER), marker.as_bytes()).with_context(unwritable)?;
+    let marker = folder.join(MARKER);
+    match fs::read(&marker) {
+        Ok(found) if found == own_marker() => {}
+        Ok(_) => {
+            tracing::warn!("{} is damaged, and is written anew", marker.display());
+            // On a full disk the spool serves all the same.
+            let _ = create_whole(&marker, &own_marker());
+        }
+        Err(_) => create_whole(&marker, &own_marker()).with_context(unwritable)?,
     }
     Ok(lock)
 }

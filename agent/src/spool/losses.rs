@@ -11,7 +11,7 @@ use std::path::{Path, PathBuf};
 use perstep_proto::v1::{Batch, Loss, LossReason};
 use prost::Message;
 
-use super::directory::create_whole;
+use super::directory::{LOSSES, create_whole};
 use super::record::take;
 use crate::node::random_id;
 
@@ -89,7 +89,7 @@ pub struct Losses {
 
 impl Losses {
     pub fn open(folder: &Path) -> io::Result<Self> {
-        let path = folder.join("losses");
+        let path = folder.join(LOSSES);
         if !path.exists() {
             create_whole(&path, &Contents::default().to_copy().repeat(2))?;
         }

@@ -25,7 +25,7 @@ use perstep_proto::transport::MAX_BATCH_BYTES;
 use perstep_proto::v1::{AgentHealth, Batch, LossReason};
 use prost::Message;
 
-pub use directory::{create_whole, verify};
+pub use directory::{create_whole, is_claimed, verify};
 use disk::{Disk, Place};
 pub use losses::Extent;
 

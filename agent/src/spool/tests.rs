@@ -28,6 +28,7 @@ fn filled(max_bytes: u64, batches: u64) -> (TempDir, Spool) {
 
 fn files(folder: &Path) -> BTreeMap<PathBuf, Vec<u8>> {
     let paths = fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path());
+    let paths = paths.filter(|path| path.is_file());
     paths.map(|path| (path.clone(), fs::read(path).unwrap())).collect()
 }
 
@@ -178,6 +179,23 @@ fn the_record_of_losses_survives_a_wrong_byte() {
 }
 
 #[test]
+fn a_marker_that_is_harmed_anywhere_is_mended_and_costs_nothing() {
+    let harms: [fn(&mut Vec<u8>, usize); 3] =
+        [Vec::truncate, |bytes, at| bytes[at] ^= 0x55, |bytes, _| bytes.fill(0)];
+    for stored in harms.into_iter().flat_map(|harm| after_each_harm("FORMAT", 1, harm)) {
+        assert_eq!((stored.lost().0, stored.order), (1, vec![1, 2, 3]));
+    }
+}
+
+#[test]
+fn a_cut_record_of_losses_costs_no_batch_and_is_kept_or_reported_as_damage() {
+    for (cut, stored) in after_each_harm("losses", 512, Vec::truncate).into_iter().enumerate() {
+        let reason = if cut * 512 < 4096 { LossReason::SpoolDamaged } else { LossReason::Refused };
+        assert_eq!((stored.only_loss().0, stored.order), (reason, vec![1, 2, 3]));
+    }
+}
+
+#[test]
 fn a_segment_deleted_under_a_running_agent_is_counted() {
     let (folder, mut spool) = filled(ROOMY, 3);
     fs::remove_file(directory::segment_path(folder.path(), 1)).unwrap();
@@ -270,10 +288,28 @@ fn the_bytes_of_a_segment_never_change_because_disks_hold_them() {
 enum Act {
     Put,
     Lend,
-    Answer { refused: bool },
+    Answer {
+        refused: bool,
+    },
     Disconnect,
-    Restart,
+    /// An orderly stop, or a kill at a moment when nothing waits in memory.
+    Restart {
+        killed: bool,
+    },
+    Disk {
+        full: bool,
+    },
 }
+
+/// Folders in the way of every segment to come leave no room for a new one.
+fn fill(folder: &Path, full: bool) {
+    for number in 1..=MOST_ACTS as u64 {
+        let obstacle = directory::segment_path(folder, number).with_extension("new");
+        let _ = if full { fs::create_dir(obstacle) } else { fs::remove_dir(obstacle) };
+    }
+}
+
+const MOST_ACTS: usize = 150;
 
 proptest! {
     #![proptest_config(ProptestConfig { cases: 32, failure_persistence: None, ..<_>::default() })]
@@ -285,12 +321,14 @@ proptest! {
             4 => Just(Act::Lend),
             3 => prop::bool::weighted(0.2).prop_map(|refused| Act::Answer { refused }),
             1 => Just(Act::Disconnect),
-            1 => Just(Act::Restart),
-        ], 0..150),
+            1 => any::<bool>().prop_map(|killed| Act::Restart { killed }),
+            1 => any::<bool>().prop_map(|full| Act::Disk { full }),
+        ], 0..MOST_ACTS),
         max_bytes in 300..4000_u64,
     ) {
         let (folder, mut spool) = filled(max_bytes, 0);
         let (mut produced, mut stored, mut in_flight) = (0, Stored::default(), VecDeque::new());
+        let mut dropped_earlier = 0;
         for act in acts {
             match act {
                 Act::Put => {
@@ -310,15 +348,24 @@ proptest! {
                     in_flight.clear();
                     spool.rewind();
                 }
-                Act::Restart => {
+                Act::Disk { full } => fill(folder.path(), full),
+                Act::Restart { killed } => {
                     in_flight.clear();
-                    spool.close();
+                    if !(killed && spool.unwritten.is_empty()) {
+                        spool.close();
+                    }
+                    dropped_earlier += spool.dropped();
                     drop(spool);
                     spool = Spool::open(folder.path(), max_bytes).unwrap();
                 }
             }
             prop_assert!(segment_bytes(folder.path()) as u64 <= max_bytes);
+            if let Some(queued) = spool.health().spool_batches {
+                let dropped = dropped_earlier + spool.dropped();
+                prop_assert_eq!(produced, stored.order.len() as u64 + queued + dropped);
+            }
         }
+        fill(folder.path(), false);
         spool.rewind();
         let stored = stored.drain(&mut spool);
         prop_assert_eq!(stored.order.iter().collect::<BTreeSet<_>>().len(), stored.order.len());

@@ -8,7 +8,7 @@ use regex::bytes::Regex;
 use super::dialect::DIALECTS;
 
 /// Longer lines are dropped. This leaves room for a report with hundreds of ranks' output glued on.
-const MAX_LINE_BYTES: usize = 64 * 1024;
+pub(super) const MAX_LINE_BYTES: usize = 64 * 1024;
 
 /// One search over a whole chunk rejects the lines in between without looking at each.
 static MARKERS: LazyLock<Option<Regex>> = LazyLock::new(|| {
@@ -16,7 +16,7 @@ static MARKERS: LazyLock<Option<Regex>> = LazyLock::new(|| {
     Regex::new(&markers.map(|marker| regex::escape(marker)).collect::<Vec<_>>().join("|")).ok()
 });
 
-fn ends_line(byte: &u8) -> bool {
+pub(super) fn ends_line(byte: &u8) -> bool {
     matches!(byte, b'\n' | b'\r')
 }
 

@@ -67,6 +67,10 @@ impl Pool {
         }
     }
 
+    pub fn waiting(&self) -> usize {
+        self.ready.len()
+    }
+
     pub fn release(&mut self) {
         let Some((mut step, clock, reports)) = self.open.take() else { return };
         let shortest = match clock {

@@ -140,6 +140,11 @@ impl JobLog {
         &self.facts
     }
 
+    /// Whether its steps must be taken before more is fed.
+    pub fn is_full(&self) -> bool {
+        self.printed.waiting() + self.charted.waiting() >= super::follow::MAX_WAITING_STEPS
+    }
+
     /// Whether an event file could tell nothing new.
     pub fn prints_waits(&self) -> bool {
         self.merger.first_has_waits

@@ -111,6 +111,11 @@ impl Sequence {
         self.pool.take(now_ms)
     }
 
+    /// How many steps are ready to be taken.
+    pub fn waiting(&self) -> usize {
+        self.pool.waiting()
+    }
+
     fn release(&mut self) {
         if let Some((step, clock, _)) = self.held.take() {
             self.pool.push(step, clock);

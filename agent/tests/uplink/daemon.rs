@@ -1,5 +1,7 @@
 //! The real binary.
 
+mod spool;
+
 use std::collections::BTreeSet;
 use std::fs::{self, File};
 use std::net::TcpListener;

@@ -14,6 +14,8 @@ const MIB: u64 = 1 << 20;
 #[serde(default, deny_unknown_fields)]
 pub struct Script {
     pub driver_version: String,
+    /// Once initialised, the library survives `dlclose`.
+    pub stays_loaded: bool,
     pub gpus: Vec<Gpu>,
     /// By function, on every device. `nvmlInit` covers `nvmlInit_v2` too, and `*` covers all.
     pub faults: BTreeMap<String, Fault>,
@@ -23,7 +25,7 @@ impl Script {
     /// A working driver with these GPUs.
     pub fn new(gpus: impl IntoIterator<Item = Gpu>) -> Self {
         let gpus = gpus.into_iter().collect();
-        Self { driver_version: "590.48.01".into(), gpus, faults: BTreeMap::new() }
+        Self { driver_version: "590.48.01".into(), gpus, ..Self::default() }
     }
 
     /// Makes `function` fail on every device.

@@ -7,3 +7,4 @@
 
 mod clock;
 mod disk;
+mod stall;

@@ -4,6 +4,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use super::place::{self, Place};
+use crate::host::files;
 
 /// The folders under which Slurm makes its own: cgroup v2's, alone or beside v1, and then v1's.
 const PARENTS: [&str; 6] =
@@ -13,6 +14,8 @@ const PARENTS: [&str; 6] =
 const MOST_PIDS_OF_STEP: usize = 16;
 /// From a step down to `user/task_N`, and one further for a container's own.
 const DEEPEST: usize = 3;
+/// A job with a cgroup of its own to manage can make any number of folders in it.
+const MOST_FOLDERS_OF_STEP: usize = 256;
 
 /// A step that has processes.
 pub struct Step {
@@ -36,18 +39,19 @@ pub fn steps(root: &Path) -> Vec<Step> {
 fn step(root: &Path, folder: &Path) -> Option<Step> {
     let place = Place::of_cgroup(folder.strip_prefix(root).ok()?.to_str()?)?;
     let mut pids = Vec::new();
-    gather(folder, DEEPEST, &mut pids);
+    gather(folder, DEEPEST, &mut { MOST_FOLDERS_OF_STEP }, &mut pids);
     // A folder that Slurm failed to remove is no job.
     (!pids.is_empty()).then_some(Step { place, pids })
 }
 
-fn gather(folder: &Path, depth: usize, pids: &mut Vec<u32>) {
-    let listed = fs::read_to_string(folder.join("cgroup.procs")).unwrap_or_default();
+fn gather(folder: &Path, depth: usize, allowance: &mut usize, pids: &mut Vec<u32>) {
+    let listed = files::read(folder, "cgroup.procs").unwrap_or_default();
     pids.extend(listed.lines().filter_map(|line| line.parse::<u32>().ok()));
     pids.truncate(MOST_PIDS_OF_STEP);
     for inner in folders(folder, |_| depth > 0) {
-        if pids.len() < MOST_PIDS_OF_STEP {
-            gather(&inner, depth - 1, pids);
+        if pids.len() < MOST_PIDS_OF_STEP && *allowance > 0 {
+            *allowance -= 1;
+            gather(&inner, depth - 1, allowance, pids);
         }
     }
 }

@@ -33,6 +33,13 @@ impl Node {
         Self { options, lane: Lane::default(), open, driver: None, closed: None }
     }
 
+    /// Gives up the library, which is shut down once every call has returned.
+    pub fn let_go(&mut self) {
+        if *self.open.status() != Status::New {
+            discard(std::mem::replace(self, Self::new(self.options.clone())));
+        }
+    }
+
     pub fn has_gpus(&self) -> bool {
         self.driver.as_ref().is_some_and(|driver| !driver.gpus.is_empty())
     }

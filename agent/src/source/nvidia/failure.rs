@@ -16,6 +16,8 @@ pub enum Failure {
     Mismatch,
     #[error("the NVIDIA driver sees no GPU")]
     NoGpu,
+    #[error("NVML was released on request, with `perstep-agent release`")]
+    Released,
     #[error("this version of NVML lacks the function")]
     Missing,
     #[error("the GPU or its driver does not support it")]
@@ -68,13 +70,14 @@ impl Failure {
             Self::NoGpu => {
                 "compare with `nvidia-smi -L`; a container needs NVIDIA_VISIBLE_DEVICES=all"
             }
+            Self::Released => "run `perstep-agent resume` on the node",
             Self::NoCounters => "run dcgm-exporter on this node, and name it with --dcgm-exporter",
             Self::Missing => "upgrade the NVIDIA driver",
             Self::NoPermission => {
                 "run the agent as root, outside any container or cgroup that hides the GPU"
             }
             Self::Lost | Self::NeedsReset => {
-                "look for Xid lines in `dmesg`; then reboot, or stop the agent and run \
+                "look for Xid lines in `dmesg`; then reboot, or run `perstep-agent release` and \
                  `nvidia-smi --gpu-reset`"
             }
             Self::Stuck => {

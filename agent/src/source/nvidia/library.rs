@@ -11,14 +11,19 @@ use nvml_wrapper::{Device, Nvml};
 use nvml_wrapper_sys::bindings::{NvmlLib, nvmlDevice_t, nvmlReturn_t};
 
 use super::failure::{Failure, Outcome};
+use super::switch::Permit;
 
 /// An initialised NVML, which is shut down when its last handle goes.
-pub struct Library(ManuallyDrop<Nvml>);
+pub struct Library {
+    nvml: ManuallyDrop<Nvml>,
+    _permit: Permit,
+}
 
 impl Library {
     /// Finds `libnvidia-ml.so.1` as the dynamic loader does.
     pub fn open() -> Outcome<Arc<Self>> {
-        Ok(Arc::new(Self(ManuallyDrop::new(Nvml::init()?))))
+        let permit = Permit::obtain()?;
+        Ok(Arc::new(Self { nvml: ManuallyDrop::new(Nvml::init()?), _permit: permit }))
     }
 
     pub fn gpu(self: &Arc<Self>, index: u32) -> Outcome<Handle> {
@@ -35,7 +40,7 @@ impl Deref for Library {
     type Target = Nvml;
 
     fn deref(&self) -> &Nvml {
-        &self.0
+        &self.nvml
     }
 }
 
@@ -44,7 +49,7 @@ impl Drop for Library {
         // nvml-wrapper's destructor panics without this function.
         if self.lib().nvmlShutdown.is_ok() {
             // SAFETY: the field is not used again.
-            unsafe { ManuallyDrop::drop(&mut self.0) }
+            unsafe { ManuallyDrop::drop(&mut self.nvml) }
         }
     }
 }

@@ -16,6 +16,7 @@ mod mig;
 mod processes;
 mod sensors;
 mod sheet;
+pub(crate) mod switch;
 mod xid;
 
 use std::mem::take;
@@ -92,22 +93,34 @@ fn keep_time(mut node: Node, gathered: &Mutex<Observation>, stop: &Receiver<()>)
             measured_ms = Some(to_ms);
         }
 
-        let (working, all_done) = mpsc::channel();
-        node.ask(round, working);
-        if all_done.recv_timeout(OVERTAKE_AFTER) == Err(RecvTimeoutError::Timeout) {
-            node.overtake();
-            let _ = all_done.recv_timeout(GRACE);
+        let stand_in = switch::stand_in(|| lock(gathered).devices.clone());
+        let released = stand_in.is_some();
+        if released {
+            node.let_go();
         }
-        publish(node.report(round), &mut lock(gathered));
+        let seen = stand_in.unwrap_or_else(|| measure(&mut node, round));
+        publish(seen, &mut lock(gathered));
 
         // Each step towards the first reading follows the last at once.
-        let hurry = !measuring && node.has_new_calls();
+        let hurry = !measuring && !released && node.has_new_calls();
         due_ms = if hurry { uptime_ms() } else { to_ms + PERIOD_MS };
         let pause = Duration::from_millis((due_ms - uptime_ms()).try_into().unwrap_or(0));
         if stop.recv_timeout(pause) != Err(RecvTimeoutError::Timeout) {
             return;
         }
     }
+}
+
+fn measure(node: &mut Node, round: Round) -> Observation {
+    let (working, all_done) = mpsc::channel();
+    node.ask(round, working);
+    if all_done.recv_timeout(OVERTAKE_AFTER) == Err(RecvTimeoutError::Timeout) {
+        node.overtake();
+        let _ = all_done.recv_timeout(GRACE);
+    }
+    let mut seen = node.report(round);
+    switch::bridge(&mut seen);
+    seen
 }
 
 fn publish(mut latest: Observation, gathered: &mut Observation) {

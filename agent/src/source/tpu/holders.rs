@@ -5,13 +5,13 @@ use std::net::IpAddr;
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
-use rustix::time::{ClockId, clock_gettime};
-
 use super::chips::Node;
 use super::identity::Slice;
+use crate::clock;
+use crate::host::files;
 
 /// A scan is followed by a rest this many times its CPU time, which keeps it to 0.1% of a core.
-const REST_PER_COST: i64 = 1000;
+const REST_PER_COST: u32 = 1000;
 /// However small the host, a job takes longer than this to start.
 const SHORTEST_REST_MS: i64 = 2_000;
 /// However large the host, a job without a metric server is noticed within this time.
@@ -19,6 +19,10 @@ const LONGEST_REST_MS: i64 = 60_000;
 /// The kernel gives the first pid namespace this fixed number. From any other, the host's
 /// processes cannot be seen.
 const HOST_PID_NAMESPACE: &str = "pid:[4026531836]";
+/// Forked children inherit a chip. Those beyond this many on one chip are left out.
+pub const MOST_HOLDERS: usize = 256;
+/// Of one process. A metric server's is among the first.
+const MOST_SOCKETS: usize = 16_384;
 /// The state of a listening socket in `/proc/net/tcp`.
 const LISTENING: &str = "0A";
 
@@ -46,6 +50,8 @@ pub struct Holders {
     pub all: Vec<Holder>,
     /// The last scan could look at every process of the host.
     pub complete: bool,
+    /// It left out some of a chip's holders.
+    pub crowded: bool,
     next_scan_ms: i64,
 }
 
@@ -70,49 +76,61 @@ impl Holders {
 
     /// Looks at every open file of every process.
     pub fn scan(&mut self, root: &Path, now_ms: i64) {
-        let began_us = cpu_time_us();
+        let began = clock::thread_cpu_time();
         let proc = root.join("proc");
         // A mount with hidepid refuses nothing: it leaves out other users' processes, init too.
         self.complete = target(&proc.join("1/ns/pid")).is_ok_and(|ns| ns == HOST_PID_NAMESPACE);
         self.all.clear();
+        self.crowded = false;
         for entry in fs::read_dir(&proc).into_iter().flatten().flatten() {
             let Some(pid) = entry.file_name().to_str().and_then(|name| name.parse().ok()) else {
                 continue;
             };
-            match inspect(pid, &entry.path()) {
+            match self.inspect(pid, &entry.path()) {
                 Ok(holder) => self.all.extend(holder),
                 Err(error) => self.complete &= vanished(&error),
             }
         }
         self.all.sort_by_key(|holder| holder.pid);
-        let rest_ms = (cpu_time_us() - began_us) * REST_PER_COST / 1000;
+        let rest_ms = ((clock::thread_cpu_time() - began) * REST_PER_COST).as_millis() as i64;
         self.next_scan_ms = now_ms + rest_ms.clamp(SHORTEST_REST_MS, LONGEST_REST_MS);
     }
-}
 
-fn inspect(pid: u32, folder: &Path) -> io::Result<Option<Holder>> {
-    let (mut links, mut sockets) = (Vec::new(), Vec::new());
-    for entry in fs::read_dir(folder.join("fd"))? {
-        let link = entry?.path();
-        match target(&link) {
-            Ok(path) if path.starts_with("socket:[") => sockets.push(path),
-            Ok(path) => links.extend(Node::from_path(&path).map(|node| (node, link))),
-            Err(error) if vanished(&error) => {}
-            Err(error) => return Err(error),
+    fn inspect(&mut self, pid: u32, folder: &Path) -> io::Result<Option<Holder>> {
+        let (mut links, mut sockets) = (Vec::<(Node, PathBuf)>::new(), Vec::new());
+        for entry in fs::read_dir(folder.join("fd"))? {
+            let link = entry?.path();
+            match target(&link) {
+                Ok(path) if path.starts_with("socket:[") => {
+                    sockets.extend((sockets.len() < MOST_SOCKETS).then_some(path));
+                }
+                Ok(path) => {
+                    let is_new = |node: &Node| links.iter().all(|(known, _)| known != node);
+                    let node = Node::from_path(&path).filter(is_new);
+                    links.extend(node.map(|node| (node, link)));
+                }
+                Err(error) if vanished(&error) => {}
+                Err(error) => return Err(error),
+            }
         }
+        let held = links.len();
+        links.retain(|(node, _)| {
+            self.all.iter().filter(|other| other.holds(&[*node])).count() < MOST_HOLDERS
+        });
+        self.crowded |= links.len() < held;
+        Ok((!links.is_empty()).then(|| Holder {
+            pid,
+            slice: Slice::of_process(folder),
+            ports: listening_ports(folder, &sockets),
+            addresses: addresses(folder),
+            links,
+        }))
     }
-    Ok((!links.is_empty()).then(|| Holder {
-        pid,
-        slice: Slice::of_process(folder),
-        ports: listening_ports(folder, &sockets),
-        addresses: addresses(folder),
-        links,
-    }))
 }
 
 /// Given a process's folder in `/proc`. The routing table marks each on the line that follows it.
 pub fn addresses(folder: &Path) -> BTreeSet<IpAddr> {
-    let table = fs::read_to_string(folder.join("net/fib_trie")).unwrap_or_default();
+    let table = files::network_table(folder, "fib_trie");
     let own =
         table.lines().zip(table.lines().skip(1)).filter(|(_, next)| next.contains("host LOCAL"));
     own.filter_map(|(line, _)| line.split_whitespace().last()?.parse().ok()).collect()
@@ -125,8 +143,7 @@ fn listening_ports(folder: &Path, sockets: &[String]) -> BTreeSet<u16> {
         let port = u16::from_str_radix(local.rsplit(':').next()?, 16).ok()?;
         sockets.contains(&format!("socket:[{inode}]")).then_some(port)
     };
-    let tables = ["net/tcp", "net/tcp6"].map(|table| fs::read_to_string(folder.join(table)));
-    tables.iter().flatten().flat_map(|table| table.lines()).filter_map(port).collect()
+    files::tcp_sockets(folder).filter_map(|line| port(&line)).collect()
 }
 
 fn target(link: &Path) -> io::Result<String> {
@@ -137,11 +154,6 @@ fn target(link: &Path) -> io::Result<String> {
 fn vanished(error: &io::Error) -> bool {
     error.kind() == io::ErrorKind::NotFound
         || error.raw_os_error() == Some(rustix::io::Errno::SRCH.raw_os_error())
-}
-
-fn cpu_time_us() -> i64 {
-    let time = clock_gettime(ClockId::ThreadCPUTime);
-    time.tv_sec * 1_000_000 + time.tv_nsec / 1000
 }
 
 #[cfg(test)]
@@ -183,6 +195,20 @@ mod tests {
         machine.hold(7, &["/var/log/train.log"]);
         holders.recheck();
         assert!(holders.all.is_empty() && holders.scan_is_due(6000));
+    }
+
+    #[test]
+    fn a_fork_storm_on_one_chip_is_cut_off_and_hides_no_other_chips_holder() {
+        let root = tempfile::tempdir().unwrap();
+        let machine = Machine::new(root.path());
+        for pid in 100..700 {
+            machine.hold(pid, &["/dev/accel0", "/dev/accel0"]);
+        }
+        machine.hold(700, &["/dev/accel1"]);
+        let mut holders = Holders::default();
+        holders.scan(root.path(), 0);
+        assert!(holders.crowded && holders.all.iter().any(|holder| holder.pid == 700));
+        assert_eq!(holders.all.iter().flat_map(|holder| &holder.links).count(), MOST_HOLDERS + 1);
     }
 
     #[test]

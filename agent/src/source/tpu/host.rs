@@ -186,6 +186,7 @@ impl Host {
             });
         }
         self.expect_devices(&mut observation);
+        observation.problems.extend(self.holders.crowded.then(problems::crowded));
         self.explain(&mut observation, &placement, free);
         for (position, server) in self.servers.all.iter_mut().enumerate() {
             if let Some(program) = &mut server.program {

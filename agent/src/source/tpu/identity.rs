@@ -6,6 +6,7 @@ use std::path::Path;
 use perstep_config::catalog::{self, Accelerator, Family};
 
 use super::reply::{Kind, Reply};
+use crate::host::memory;
 
 const GIB: f64 = (1u64 << 30) as f64;
 /// v6e and v4 have the same nominal HBM, and v5p and a 7x core nearly so. Only the exact size that
@@ -54,7 +55,7 @@ impl Slice {
 
     /// From the environment of a process, given its folder in `/proc`.
     pub fn of_process(folder: &Path) -> Self {
-        let bytes = fs::read(folder.join("environ")).unwrap_or_default();
+        let bytes = memory::read(folder, "environ", memory::LONGEST_FILE_BYTES);
         let text = String::from_utf8_lossy(&bytes);
         let value = |key| text.split('\0').find_map(|pair| pair.strip_prefix(key));
         let slice = Self::described(value("TPU_ACCELERATOR_TYPE="), value("TPU_TOPOLOGY="));

@@ -25,6 +25,11 @@ fn problem(reading: &str, reason: impl Into<String>, remedy: &str) -> Problem {
     }
 }
 
+pub fn crowded() -> Problem {
+    let reason = format!("more than {} processes hold one chip", super::holders::MOST_HOLDERS);
+    problem("some holders of a chip", reason, "look for a job that forks without end")
+}
+
 pub fn cannot_start(error: &io::Error) -> Problem {
     let remedy = "raise the agent's limits on threads and open files, and restart it";
     problem("TPU chips", format!("the TPU source could not start: {error}"), remedy)

@@ -5,13 +5,19 @@
 //! folder and from the folders on its command line can find it.
 
 use std::collections::{HashSet, VecDeque};
-use std::ffi::OsStr;
-use std::fs;
+use std::ffi::{OsStr, OsString};
+use std::fs::{self, File, Metadata};
+use std::io::Read;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
+use std::rc::Rc;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
+use super::job::MAX_FILES;
+use super::owner::User;
+use super::pinned::Pinned;
 use super::start;
+use crate::host::{files, memory};
 
 pub(super) const EVENT_FILE: &str = "events.out.tfevents.";
 /// Limits on one walk, which may be on a network file system and beside a data set.
@@ -19,6 +25,8 @@ const MAX_FOLDERS: usize = 48;
 const MAX_ENTRIES: usize = 512;
 const MAX_STATS: usize = 512;
 const MAX_WRITERS: usize = 16;
+/// The longest name in DNS, and a line end.
+const MAX_HOST_BYTES: u64 = 256;
 /// Folders that frameworks log under. Any other is entered only if it changed since the job began.
 const USUAL_FOLDERS: [&str; 9] =
     ["runs", "logs", "lightning_logs", "outputs", "output", "out", "tb", "tb_logs", "tensorboard"];
@@ -31,20 +39,21 @@ struct Writer {
     /// `HOST.PID`, for each name that its host may have.
     signatures: Vec<String>,
     started: SystemTime,
+    user: User,
 }
 
 impl Writer {
     fn of(proc: &Path, pid: u32) -> Option<Self> {
         let folder = proc.join(pid.to_string());
-        let status = fs::read_to_string(folder.join("status")).ok()?;
+        let status = files::read(&folder, "status")?;
         let inner =
             status.lines().find_map(|line| line.strip_prefix("NSpid:")?.rsplit('\t').next());
         let inner = inner.map_or(pid.to_string(), str::to_owned);
-        let hosts = [proc.join("sys/kernel/hostname"), folder.join("root/etc/hostname")];
-        let hosts = hosts.iter().filter(|path| path.is_file()).flat_map(fs::read_to_string);
+        let hosts = [files::read(proc, "sys/kernel/hostname"), own_host_name(&folder)];
+        let hosts = hosts.iter().flatten();
         let signatures = hosts.map(|host| format!("{}.{inner}", host.trim())).collect();
         let started = start::process(proc, pid)?.started.checked_sub(CLOCK_SLACK)?;
-        Some(Self { folder, signatures, started })
+        Some(Self { folder, signatures, started, user: User::of(&status)? })
     }
 
     fn wrote(&self, name: &str) -> bool {
@@ -60,48 +69,67 @@ impl Writer {
         made.is_some_and(|made| made >= self.started) && self.signatures.iter().any(signed)
     }
 
-    /// Paths that may be folders, as the process itself sees them.
-    fn starting_points(&self) -> Vec<PathBuf> {
-        let arguments = fs::read(self.folder.join("cmdline")).unwrap_or_default();
+    /// The folders that it names, as the process itself sees them, and its working folder.
+    fn starting_points(&self) -> Vec<Pinned> {
+        let [Ok(root), Ok(cwd)] = ["root", "cwd"].map(|link| Pinned::at(&self.folder.join(link)))
+        else {
+            return Vec::new();
+        };
+        let arguments = memory::read(&self.folder, "cmdline", memory::LONGEST_FILE_BYTES);
         let words: Vec<&[u8]> = arguments.split(|byte| b"\0=".contains(byte)).collect();
         let names_folder = |flag: &[u8]| {
             let flag = String::from_utf8_lossy(flag).to_ascii_lowercase();
             ["log", "out", "tensorboard", "dump", "root"].iter().any(|word| flag.contains(word))
         };
         let named = words.windows(2).filter(|pair| names_folder(pair[0]) && !pair[1].is_empty());
-        let paths = named.map(|pair| match pair[1].strip_prefix(b"/") {
-            Some(absolute) => self.folder.join("root").join(OsStr::from_bytes(absolute)),
-            None => self.folder.join("cwd").join(OsStr::from_bytes(pair[1])),
-        });
-        paths.take(MAX_WRITERS).chain([self.folder.join("cwd")]).collect()
+        let paths = named.map(|pair| Path::new(OsStr::from_bytes(pair[1]))).take(MAX_WRITERS);
+        let mut folders: Vec<_> = paths.flat_map(|path| cwd.resolve(path, &root)).collect();
+        folders.push(cwd);
+        folders
     }
 }
 
-/// The event files that these processes have made, by paths that lead through `proc`.
-pub(super) fn search(proc: &Path, pids: &[u32]) -> Vec<PathBuf> {
+/// A container's, from a file that is the job's to replace with anything.
+fn own_host_name(process: &Path) -> Option<String> {
+    let root = Pinned::at(&process.join("root")).ok()?;
+    let file = root.resolve("etc/hostname".as_ref(), &root).ok()?.open().ok()?;
+    let mut name = String::new();
+    file.take(MAX_HOST_BYTES).read_to_string(&mut name).ok().map(|_| name)
+}
+
+/// The event files that these processes have made, opened.
+pub(super) fn search(proc: &Path, pids: &[u32]) -> Vec<(File, Metadata)> {
     let writers = pids.iter().filter_map(|&pid| Writer::of(proc, pid));
     let writers: Vec<Writer> = writers.take(MAX_WRITERS).collect();
     let Some(began) = writers.iter().map(|writer| writer.started).min() else { return Vec::new() };
     let mut known = HashSet::new();
-    let mut folders: VecDeque<PathBuf> = writers.iter().flat_map(Writer::starting_points).collect();
-    folders.retain(|path| {
-        fs::metadata(path).is_ok_and(|m| m.is_dir() && known.insert(super::find::FileId::of(&m)))
-    });
+    let starts = writers.iter().flat_map(Writer::starting_points);
+    let starts = starts.filter(|start| start.metadata.is_dir() && known.insert(start.id()));
+    // Each is an entry of a pinned folder, so no link is followed and few descriptors are open.
+    let mut folders: VecDeque<(Rc<Pinned>, OsString)> =
+        starts.take(MAX_FOLDERS).map(|start| (Rc::new(start), ".".into())).collect();
     let (mut found, mut stats) = (Vec::new(), 0);
     for _ in 0..MAX_FOLDERS {
-        let Some(folder) = folders.pop_front() else { break };
-        for entry in fs::read_dir(folder).into_iter().flatten().flatten().take(MAX_ENTRIES) {
+        let Some((parent, name)) = folders.pop_front() else { break };
+        let Ok(folder) = parent.entry(&name).map(Rc::new) else { continue };
+        let entries = folder.metadata.is_dir().then(|| fs::read_dir(folder.path()).ok());
+        for entry in entries.flatten().into_iter().flatten().flatten().take(MAX_ENTRIES) {
             let (Ok(name), Ok(kind)) = (entry.file_name().into_string(), entry.file_type()) else {
                 continue;
             };
-            if kind.is_file() && writers.iter().any(|writer| writer.wrote(&name)) {
-                found.push(entry.path());
+            let inner = || (Rc::clone(&folder), entry.file_name());
+            if kind.is_file() && found.len() < MAX_FILES {
+                found.extend(writers.iter().filter(|it| it.wrote(&name)).find_map(|writer| {
+                    let pinned = folder.entry(name.as_ref()).ok();
+                    let pinned = pinned.filter(|pinned| writer.user.made(&pinned.metadata))?;
+                    Some((pinned.open().ok()?, pinned.metadata))
+                }));
             } else if kind.is_dir() && USUAL_FOLDERS.contains(&name.as_str()) {
-                folders.push_front(entry.path());
+                folders.push_front(inner());
             } else if kind.is_dir() && stats < MAX_STATS && may_hold_logs(&name) {
                 stats += 1;
                 let changed = entry.metadata().and_then(|metadata| metadata.modified());
-                folders.extend(changed.is_ok_and(|at| at >= began).then(|| entry.path()));
+                folders.extend(changed.is_ok_and(|at| at >= began).then(inner));
             }
         }
     }

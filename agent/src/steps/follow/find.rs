@@ -3,30 +3,23 @@
 use std::collections::{HashMap, HashSet};
 use std::fs::{self, File, Metadata};
 use std::io::{self, ErrorKind};
-use std::os::fd::AsRawFd;
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::time::SystemTime;
 
-use rustix::fs::{Mode, OFlags};
+use rustix::fs::OFlags;
 
 use super::charts::EVENT_FILE;
+use super::job::MAX_FILES;
+use super::owner::{self, User};
+use super::pinned::{FileId, Pinned};
+use crate::host::files;
 
 /// Looking for a pipe's reader means visiting every process, so it is tried only this often. More
 /// than once, because a shell may not have started the rest of the pipeline yet.
 const PIPE_SEARCHES: u8 = 3;
 /// Descriptors looked at in one process. Logs are opened early, and so have low numbers.
 const MAX_DESCRIPTORS: usize = 2048;
-
-/// The birth time tells a file from an earlier one with the same inode.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub(super) struct FileId(u64, u64, Option<SystemTime>);
-
-impl FileId {
-    pub fn of(metadata: &Metadata) -> Self {
-        Self(metadata.dev(), metadata.ino(), metadata.created().ok())
-    }
-}
+/// Processes remembered as a pipe's readers. Forked children inherit it.
+const MAX_READERS: usize = 16;
 
 /// A regular file that a process holds open for writing.
 pub(super) struct Held {
@@ -35,27 +28,23 @@ pub(super) struct Held {
     pub appending: bool,
     /// It receives standard output or standard error.
     pub standard: bool,
-    link: PathBuf,
+    process: PathBuf,
 }
 
 impl Held {
+    /// The number may by now stand for another file, so all is checked again on the pin.
     pub fn open(&self) -> io::Result<File> {
-        open_regular(&self.link, self.id)
+        let pinned = Pinned::at(&self.process.join(format!("fd/{}", self.descriptor)))?;
+        let info = files::read(&self.process, &format!("fdinfo/{}", self.descriptor));
+        let Some(info) = info.filter(|_| pinned.id() == self.id) else {
+            return Err(ErrorKind::NotFound.into());
+        };
+        let user = files::read(&self.process, "status").and_then(|status| User::of(&status));
+        if !owner::writes_to(&info, &pinned.info()?, &pinned.metadata, user) {
+            return Err(ErrorKind::PermissionDenied.into());
+        }
+        pinned.open()
     }
-}
-
-pub(super) fn open_regular(path: &Path, id: FileId) -> io::Result<File> {
-    // The path may by now lead to a pipe or a device, which merely opening would disturb.
-    // O_PATH pins it without opening it.
-    let flags = OFlags::PATH | OFlags::CLOEXEC;
-    let pinned = File::from(rustix::fs::open(path, flags, Mode::empty())?);
-    let metadata = pinned.metadata()?;
-    if !metadata.is_file() || FileId::of(&metadata) != id {
-        return Err(ErrorKind::NotFound.into());
-    }
-    let path = format!("/proc/self/fd/{}", pinned.as_raw_fd());
-    let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::CLOEXEC;
-    Ok(rustix::fs::open(path, flags, Mode::empty())?.into())
 }
 
 #[derive(Default)]
@@ -128,29 +117,25 @@ impl Finder {
             {
                 found.terminal |= standard;
             } else if standard || tee || is_log_like(&name) {
-                found.files.extend(self.held(pid, descriptor, link, standard || tee, &found.files));
+                // One more than are read shows that there are too many.
+                let alike = found.files.iter().filter(|file| file.standard == (standard || tee));
+                if alike.count() <= MAX_FILES {
+                    found.files.extend(self.held(pid, descriptor, standard || tee, &found.files));
+                }
             }
         }
     }
 
-    fn held(
-        &self,
-        pid: u32,
-        fd: u32,
-        link: PathBuf,
-        standard: bool,
-        known: &[Held],
-    ) -> Option<Held> {
-        let id = FileId::of(&fs::metadata(&link).ok().filter(Metadata::is_file)?);
+    fn held(&self, pid: u32, fd: u32, standard: bool, known: &[Held]) -> Option<Held> {
+        let process = self.proc.join(pid.to_string());
+        let metadata = fs::metadata(process.join(format!("fd/{fd}"))).ok();
+        let id = FileId::of(&metadata.filter(Metadata::is_file)?);
         if known.iter().any(|file| file.id == id) {
             return None;
         }
-        let info = fs::read_to_string(self.proc.join(format!("{pid}/fdinfo/{fd}"))).ok()?;
-        let flags = info.lines().find_map(|line| line.strip_prefix("flags:"))?;
-        let flags = OFlags::from_bits_retain(u32::from_str_radix(flags.trim(), 8).ok()?);
-        let appending = flags.contains(OFlags::APPEND);
-        let held = Held { id, descriptor: fd, appending, standard, link };
-        flags.intersects(OFlags::WRONLY | OFlags::RDWR).then_some(held)
+        let info = files::read(&process, &format!("fdinfo/{fd}"))?;
+        let appending = owner::flags(&info)?.contains(OFlags::APPEND);
+        owner::writes(&info).then_some(Held { id, descriptor: fd, appending, standard, process })
     }
 
     /// The processes whose standard input is one of these pipes.
@@ -168,7 +153,7 @@ impl Finder {
             let input = fs::read_link(self.proc.join(format!("{pid}/fd/0")));
             let input = input.ok().filter(|input| sought.contains(input));
             if let Some(pipe) = input.and_then(|input| self.pipes.get_mut(&input)) {
-                pipe.readers.push(pid);
+                pipe.readers.extend((pipe.readers.len() < MAX_READERS).then_some(pid));
             }
         }
         let reads = |pid: u32, name: &Path| {

@@ -1,24 +1,37 @@
 //! The files of one job: when to look for them, and which to keep reading.
 
-use std::collections::{HashSet, VecDeque};
+use std::collections::{HashMap, HashSet, VecDeque};
 use std::io::{self, ErrorKind};
+use std::mem::replace;
 use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::SystemTime;
 
 use perstep_config::StepPattern;
 use perstep_proto::v1::{self, Output};
 
 use super::charts;
-use super::find::{FileId, Finder, Found, Held};
+use super::find::{Finder, Found, Held};
 use super::named::Named;
+use super::pinned::FileId;
 use super::start::{self, Start};
 use super::tail::{POLL_BYTES, Tail};
+use super::trouble::{Trouble, Troubles};
 use crate::clock;
 use crate::steps::Beginning;
 use crate::steps::reader::JobLog;
 
 /// Files followed for one job: a few for each of eight ranks.
-const MAX_FILES: usize = 32;
+pub(super) const MAX_FILES: usize = 32;
+/// With this many open for all jobs together, each gets only its first few. The spool and the
+/// sources then still have room within the usual limit of 1,024 descriptors.
+const MAX_NODE_FILES: usize = 384;
+const ASSURED_FILES: usize = 2;
+/// Processes of one job in which files are sought.
+pub(super) const MAX_PIDS: usize = 256;
+/// Read from all of a job's files in one poll.
+const JOB_POLL_BYTES: u64 = 4 * POLL_BYTES;
 /// Closed files whose offsets are kept, for loggers that open their file anew for each line.
 const MAX_CLOSED_FILES: usize = 256;
 /// A job opens its logs as it starts, so searches begin often and then thin out to the longest
@@ -41,9 +54,16 @@ pub(super) struct JobOutput {
     log: JobLog,
     tails: Vec<(FileId, Tail)>,
     closed: VecDeque<(FileId, u64)>,
-    /// The logs that the caller names, and the event files that a walk has found.
+    /// The logs that the caller names.
     given: Vec<Named>,
-    charts: Vec<Named>,
+    /// The event files that a walk has found.
+    charts: Vec<(FileId, Tail)>,
+    /// How many files all jobs have open, and how many of those are this one's.
+    node_files: Arc<AtomicUsize>,
+    counted_files: usize,
+    /// When each process started. A pid may outlive its process here, and go to a stranger.
+    births: HashMap<u32, Option<u64>>,
+    pub troubles: Troubles,
     next_walk_ms: i64,
     walk_wait_ms: i64,
     searched_pids: HashSet<u32>,
@@ -53,8 +73,17 @@ pub(super) struct JobOutput {
 }
 
 impl JobOutput {
-    pub fn new(proc: PathBuf, from_start: bool, patterns: &[StepPattern]) -> Self {
+    pub fn new(
+        proc: PathBuf,
+        from_start: bool,
+        patterns: &[StepPattern],
+        node_files: Arc<AtomicUsize>,
+    ) -> Self {
         Self {
+            node_files,
+            counted_files: 0,
+            births: HashMap::new(),
+            troubles: Troubles::default(),
             finder: Finder::new(proc),
             from_start,
             since: SystemTime::now(),
@@ -84,32 +113,72 @@ impl JobOutput {
     }
 
     pub fn poll(&mut self, pids: &[u32], files: &[PathBuf]) -> Vec<v1::Step> {
+        if pids.len() > MAX_PIDS {
+            self.troubles.note(Trouble::Processes);
+        }
+        let pids = &pids[..pids.len().min(MAX_PIDS)];
+        self.name(files);
         self.search(pids);
         self.walk(pids);
-        self.name(files);
         let now_ms = clock::uptime_ms();
-        for file in self.given.iter_mut().chain(&mut self.charts) {
-            file.poll(&mut self.log, now_ms);
-        }
-        for (_, tail) in &mut self.tails {
-            if let Err(error) = tail.read(&mut self.log, POLL_BYTES, now_ms) {
+        self.given.iter_mut().for_each(|file| file.refresh(&mut self.log, now_ms));
+        let limit = POLL_BYTES.min(JOB_POLL_BYTES / self.count_files().max(1) as u64);
+        let found = self.charts.iter_mut().chain(&mut self.tails).map(|(_, tail)| tail);
+        for tail in self.given.iter_mut().filter_map(Named::tail).chain(found) {
+            if let Err(error) = tail.read(&mut self.log, limit, now_ms) {
                 tracing::debug!("cannot read a job's log: {error}");
             }
+            self.troubles.add(std::mem::take(&mut tail.troubles));
         }
         self.log.take(Some(now_ms))
     }
 
     pub fn finish(&mut self) -> Vec<v1::Step> {
         let now_ms = clock::uptime_ms();
-        let mut named: Vec<Named> = self.given.drain(..).chain(self.charts.drain(..)).collect();
-        named.iter_mut().for_each(|file| file.read_rest(&mut self.log, now_ms));
+        self.given.iter_mut().for_each(|file| file.read_rest(&mut self.log, now_ms));
+        self.tails.splice(..0, self.charts.drain(..));
         self.close_all_but(&[]);
-        named.into_iter().for_each(|file| file.close(&mut self.log, now_ms));
+        self.given.drain(..).for_each(|file| file.close(&mut self.log, now_ms));
+        self.count_files();
         self.log.take(Some(now_ms))
     }
 
-    fn named(&self, path: PathBuf) -> Named {
-        Named::new(path, (!self.from_start).then_some(self.since))
+    /// Gives how many files it has open, and brings the node's count up to date.
+    fn count_files(&mut self) -> usize {
+        let open = self.given.len() + self.charts.len() + self.tails.len();
+        self.node_files.fetch_add(open, Ordering::Relaxed);
+        self.node_files.fetch_sub(replace(&mut self.counted_files, open), Ordering::Relaxed);
+        open
+    }
+
+    /// Whether a file may be opened beside `alike` of its kind. A refusal is noted.
+    fn has_room(&mut self, alike: usize) -> bool {
+        let open = self.count_files();
+        let spare = self.node_files.load(Ordering::Relaxed) < MAX_NODE_FILES;
+        let room = alike < MAX_FILES && (spare || open < ASSURED_FILES);
+        if !room {
+            self.troubles.note(Trouble::Files);
+        }
+        room
+    }
+
+    fn follows(&self, file: FileId) -> bool {
+        let found = self.tails.iter().chain(&self.charts).map(|(id, _)| *id);
+        found.chain(self.given.iter().filter_map(Named::id)).any(|id| id == file)
+    }
+
+    /// Those of `pids` that are still the processes that they first were.
+    fn unchanged(&mut self, pids: &[u32]) -> Vec<u32> {
+        let is_same = |pid: &u32| {
+            let birth = start::process(&self.finder.proc, *pid).map(|process| process.ticks);
+            *self.births.entry(*pid).or_insert(birth) == birth
+        };
+        pids.iter().copied().filter(is_same).collect()
+    }
+
+    /// Absent when all that the job's own files hold is wanted.
+    fn wanted_since(&self) -> Option<SystemTime> {
+        (!self.from_start).then_some(self.since)
     }
 
     fn name(&mut self, files: &[PathBuf]) {
@@ -119,8 +188,8 @@ impl JobOutput {
             gone.close(&mut self.log, now_ms);
         }
         for path in files.iter().take(MAX_FILES) {
-            if self.given.iter().all(|file| file.path != *path) {
-                self.given.push(self.named(path.clone()));
+            if self.given.iter().all(|file| file.path != *path) && self.has_room(self.given.len()) {
+                self.given.push(Named::new(path.clone(), self.wanted_since()));
             }
         }
     }
@@ -132,12 +201,14 @@ impl JobOutput {
         if found || self.log.prints_waits() || now_ms < self.next_walk_ms {
             return;
         }
-        let held = |path: &PathBuf| {
-            let id = std::fs::metadata(path).map(|metadata| FileId::of(&metadata));
-            id.is_ok_and(|id| self.tails.iter().any(|(held, _)| *held == id))
-        };
-        let paths = charts::search(&self.finder.proc, pids).into_iter().filter(|path| !held(path));
-        self.charts = paths.take(MAX_FILES).map(|path| self.named(path)).collect();
+        let pids = self.unchanged(pids);
+        for (file, metadata) in charts::search(&self.finder.proc, &pids) {
+            let id = FileId::of(&metadata);
+            if !self.follows(id) && self.has_room(self.charts.len()) {
+                let start = start::of_own(&metadata, self.wanted_since());
+                self.charts.push((id, Tail::new(file, &start, &mut self.log)));
+            }
+        }
         self.next_walk_ms = now_ms + self.walk_wait_ms;
         self.walk_wait_ms = (self.walk_wait_ms * 2).min(LONGEST_WALK_WAIT_MS);
     }
@@ -151,7 +222,9 @@ impl JobOutput {
             return;
         }
         self.searched_pids = pids.iter().copied().collect();
-        let mut found = self.finder.find(if whole_job { pids } else { &new }, whole_job);
+        self.births.retain(|pid, _| self.searched_pids.contains(pid));
+        let sought = self.unchanged(if whole_job { pids } else { &new });
+        let mut found = self.finder.find(&sought, whole_job);
         if whole_job {
             self.close_all_but(&found.files);
         }
@@ -189,9 +262,7 @@ impl JobOutput {
     }
 
     fn open(&mut self, held: &Held, pids: &[u32]) -> io::Result<()> {
-        let named = self.given.iter().chain(&self.charts).filter_map(Named::id);
-        let mut followed = self.tails.iter().map(|(id, _)| *id).chain(named);
-        if self.tails.len() >= MAX_FILES || followed.any(|id| id == held.id) {
+        if self.follows(held.id) || !self.has_room(self.tails.len()) {
             return Ok(());
         }
         let file = held.open()?;

@@ -7,11 +7,17 @@ mod charts;
 mod find;
 mod job;
 mod named;
+mod owner;
+mod pinned;
 mod start;
 mod tail;
+#[cfg(test)]
+mod tests;
+mod trouble;
 
 use std::collections::VecDeque;
 use std::path::PathBuf;
+use std::sync::atomic::AtomicUsize;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
@@ -19,12 +25,21 @@ use std::time::Duration;
 use perstep_config::StepPattern;
 use perstep_proto::v1;
 
+use crate::clock;
 use job::JobOutput;
+use trouble::{Trouble, Troubles};
 
 /// Files are polled, since inotify misses writes on network file systems.
 const POLL: Duration = Duration::from_millis(250);
 /// Steps kept for a caller that does not collect them. The oldest go first.
-const MAX_WAITING_STEPS: usize = 20_000;
+pub(super) const MAX_WAITING_STEPS: usize = 20_000;
+/// Jobs that are read at once. One whose read never returns keeps its place.
+const MAX_JOBS: usize = 128;
+/// A poll that has taken this long is stuck, and not merely slow.
+const STUCK_MS: i64 = 10_000;
+/// A poll is followed by a rest of at least this many times its CPU time, which holds a job that
+/// floods its logs to a tenth of a core.
+const REST_PER_COST: u32 = 9;
 
 /// A job whose output is to be read.
 #[derive(Clone, Debug, PartialEq)]
@@ -46,6 +61,8 @@ pub struct Progress {
     pub framework: Option<String>,
     /// Unspecified until the job's descriptors have been looked at.
     pub output: v1::Output,
+    /// The limits that it has lately met.
+    pub problems: Vec<v1::Problem>,
 }
 
 /// What the caller and a job's thread tell each other. It is never locked across I/O.
@@ -57,6 +74,9 @@ struct Exchange {
     steps: VecDeque<v1::Step>,
     framework: Option<String>,
     output: v1::Output,
+    troubles: Troubles,
+    /// When the poll that is under way began.
+    polling_since_ms: Option<i64>,
 }
 
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
@@ -70,14 +90,13 @@ struct Reading {
 }
 
 impl Reading {
-    fn start(proc: PathBuf, job: Watched, patterns: &[StepPattern]) -> std::io::Result<Self> {
+    fn start(job: Watched, output: JobOutput) -> std::io::Result<Self> {
         let exchange = Arc::new(Mutex::new(Exchange {
             pids: job.pids,
             files: job.files,
             ..Exchange::default()
         }));
         let shared = Arc::clone(&exchange);
-        let output = JobOutput::new(proc, job.from_start, patterns);
         let thread = thread::Builder::new().name("steps".into());
         Ok(Self { key: job.key, exchange, thread: thread.spawn(move || run(output, &shared))? })
     }
@@ -89,23 +108,28 @@ impl Reading {
 }
 
 fn run(mut job: JobOutput, exchange: &Mutex<Exchange>) {
+    let mut used = clock::thread_cpu_time();
     loop {
         let (pids, files, ended) = {
-            let exchange = lock(exchange);
+            let mut exchange = lock(exchange);
+            exchange.polling_since_ms = Some(clock::uptime_ms());
             (exchange.pids.clone(), exchange.files.clone(), exchange.ended)
         };
         let steps = if ended { job.finish() } else { job.poll(&pids, &files) };
-        let mut exchange = lock(exchange);
-        exchange.steps.extend(steps);
-        let excess = exchange.steps.len().saturating_sub(MAX_WAITING_STEPS);
-        exchange.steps.drain(..excess);
-        exchange.framework.clone_from(job.framework());
-        exchange.output = job.output();
-        drop(exchange);
+        let mut shared = lock(exchange);
+        shared.steps.extend(steps);
+        let excess = shared.steps.len().saturating_sub(MAX_WAITING_STEPS);
+        shared.steps.drain(..excess);
+        shared.framework.clone_from(job.framework());
+        shared.output = job.output();
+        shared.troubles.add(std::mem::take(&mut job.troubles));
+        shared.polling_since_ms = None;
+        drop(shared);
         if ended {
             return;
         }
-        thread::park_timeout(POLL);
+        let before = std::mem::replace(&mut used, clock::thread_cpu_time());
+        thread::park_timeout(POLL.max(used.saturating_sub(before) * REST_PER_COST));
     }
 }
 
@@ -114,6 +138,9 @@ pub struct Follower {
     proc: PathBuf,
     patterns: Vec<StepPattern>,
     readings: Mutex<Vec<Reading>>,
+    /// Jobs for which there is no room yet, or whose earlier reading has yet to end.
+    waiting: Mutex<Vec<Watched>>,
+    open_files: Arc<AtomicUsize>,
 }
 
 impl Follower {
@@ -123,7 +150,13 @@ impl Follower {
     }
 
     pub fn with_patterns(root: PathBuf, patterns: &[StepPattern]) -> Self {
-        Self { proc: root.join("proc"), patterns: patterns.to_vec(), readings: Mutex::default() }
+        Self {
+            proc: root.join("proc"),
+            patterns: patterns.to_vec(),
+            readings: Mutex::default(),
+            waiting: Mutex::default(),
+            open_files: Arc::default(),
+        }
     }
 
     /// Replaces the set of jobs. One that is left out gets a last read.
@@ -138,28 +171,65 @@ impl Follower {
                 None => reading.end(),
             }
         }
-        for job in jobs {
-            match Reading::start(self.proc.clone(), job, &self.patterns) {
+        *lock(&self.waiting) = jobs;
+        self.admit(&mut readings);
+    }
+
+    fn admit(&self, readings: &mut Vec<Reading>) {
+        lock(&self.waiting).retain(|job| {
+            if readings.len() >= MAX_JOBS || readings.iter().any(|reading| reading.key == job.key) {
+                return true;
+            }
+            let (proc, open_files) = (self.proc.clone(), Arc::clone(&self.open_files));
+            let output = JobOutput::new(proc, job.from_start, &self.patterns, open_files);
+            match Reading::start(job.clone(), output) {
                 Ok(reading) => readings.push(reading),
                 Err(error) => tracing::warn!("cannot start reading a job's output: {error}"),
             }
+            false
+        });
+    }
+
+    /// Notes that the caller had no room for all of a job's steps.
+    pub(crate) fn note_flood(&self, key: &str) {
+        for reading in lock(&self.readings).iter().filter(|reading| reading.key == key) {
+            lock(&reading.exchange).troubles.note(Trouble::Flood);
         }
     }
 
     /// Gives an entry for each job. One that has ended is listed until its last read is in.
     pub fn collect(&self) -> Vec<Progress> {
-        let mut all = Vec::new();
-        lock(&self.readings).retain(|reading| {
+        self.collect_at(clock::uptime_ms())
+    }
+
+    fn collect_at(&self, now_ms: i64) -> Vec<Progress> {
+        let (mut all, mut readings) = (Vec::new(), lock(&self.readings));
+        readings.retain(|reading| {
             let finished = reading.thread.is_finished();
             let mut exchange = lock(&reading.exchange);
+            let stuck = exchange.polling_since_ms.is_some_and(|since| now_ms - since >= STUCK_MS);
+            let troubles = stuck.then_some(Trouble::Stuck).into_iter();
+            let troubles = troubles.chain(exchange.troubles.recent(now_ms));
+            let problems = troubles.map(|it| it.problem(exchange.pids.first().copied())).collect();
             all.push(Progress {
                 key: reading.key.clone(),
                 steps: std::mem::take(&mut exchange.steps).into(),
                 framework: exchange.framework.clone(),
-                output: exchange.output,
+                output: if stuck { v1::Output::Unreadable } else { exchange.output },
+                problems,
             });
             !finished
         });
+        self.admit(&mut readings);
+        if readings.len() >= MAX_JOBS {
+            all.extend(lock(&self.waiting).iter().map(|job| Progress {
+                key: job.key.clone(),
+                steps: Vec::new(),
+                framework: None,
+                output: v1::Output::Unspecified,
+                problems: vec![Trouble::Jobs.problem(job.pids.first().copied())],
+            }));
+        }
         all
     }
 }

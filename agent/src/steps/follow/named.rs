@@ -2,14 +2,18 @@
 
 use std::fs;
 use std::io::{self, ErrorKind};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
-use super::find::{self, FileId};
-use super::start::{self, Start};
-use super::tail::{POLL_BYTES, Tail};
-use crate::steps::Beginning;
+use super::pinned::{FileId, Pinned};
+use super::start;
+use super::tail::Tail;
 use crate::steps::reader::JobLog;
+
+/// A pod's folder, its container's and the file. What lies above them is the administrator's.
+const OWN_PARTS: usize = 3;
+/// Under Docker the kubelet's file is a link to one with this ending.
+const DOCKER_LOG: &str = "-json.log";
 
 pub(super) struct Named {
     pub path: PathBuf,
@@ -28,17 +32,18 @@ impl Named {
         self.open.as_ref().map(|(id, _)| *id)
     }
 
-    pub fn poll(&mut self, log: &mut JobLog, now_ms: i64) {
-        // While no new file has taken the name, the writer may still be adding to the old one.
+    pub fn tail(&mut self) -> Option<&mut Tail> {
+        self.open.as_mut().map(|(_, tail)| tail)
+    }
+
+    /// While no new file has taken the name, the writer may still be adding to the old one.
+    pub fn refresh(&mut self, log: &mut JobLog, now_ms: i64) {
         let opened = self.reopen(log, now_ms);
         self.denied = opened.is_err_and(|error| error.kind() == ErrorKind::PermissionDenied);
-        if let Some(Err(error)) = self.open.as_mut().map(|(_, t)| t.read(log, POLL_BYTES, now_ms)) {
-            tracing::debug!("cannot read a job's log: {error}");
-        }
     }
 
     pub fn read_rest(&mut self, log: &mut JobLog, now_ms: i64) {
-        self.poll(log, now_ms);
+        self.refresh(log, now_ms);
         if let Some((_, tail)) = &mut self.open {
             tail.read_rest(log, now_ms);
         }
@@ -51,23 +56,30 @@ impl Named {
     }
 
     fn reopen(&mut self, log: &mut JobLog, now_ms: i64) -> io::Result<()> {
-        let metadata = fs::metadata(&self.path)?;
-        let id = FileId::of(&metadata);
-        if self.id() == Some(id) {
+        if self.id() == Some(FileId::of(&fs::metadata(&self.path)?)) {
             return Ok(());
         }
-        let file = find::open_regular(&self.path, id)?;
+        let pinned = Pinned::at(&self.path)?;
+        if !is_as_named(&fs::read_link(pinned.path())?, &self.path) {
+            return Err(ErrorKind::PermissionDenied.into());
+        }
+        let (id, file) = (pinned.id(), pinned.open()?);
         match &mut self.open {
             Some((open, tail)) => {
                 tail.go_on_in(file, log, now_ms);
                 *open = id;
             }
             None => {
-                let whole = Start { offset: 0, beginning: Beginning::Seen };
-                let start = self.since.map_or(whole, |since| start::from_now(&metadata, since));
+                let start = start::of_own(&pinned.metadata, self.since);
                 self.open = Some((id, Tail::new(file, &start, log)));
             }
         }
         Ok(())
     }
+}
+
+/// A pod that has the node's logs mounted can put a link in place of its own.
+fn is_as_named(real: &Path, named: &Path) -> bool {
+    real.iter().rev().take(OWN_PARTS).eq(named.iter().rev().take(OWN_PARTS))
+        || real.to_string_lossy().ends_with(DOCKER_LOG)
 }

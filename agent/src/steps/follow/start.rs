@@ -7,7 +7,8 @@ use std::time::{Duration, SystemTime};
 
 use perstep_config::StepPattern;
 
-use super::find::{FileId, Held};
+use super::find::Held;
+use super::pinned::FileId;
 use super::tail::CHUNK_BYTES;
 use crate::clock;
 use crate::steps::{Beginning, LogReader};
@@ -25,6 +26,8 @@ pub(super) struct Start {
 pub(super) struct Process {
     parent: u32,
     pub started: SystemTime,
+    /// Its start on the kernel's clock, which tells it from a later process with its pid.
+    pub ticks: u64,
 }
 
 pub(super) fn process(proc: &Path, pid: u32) -> Option<Process> {
@@ -36,13 +39,22 @@ pub(super) fn process(proc: &Path, pid: u32) -> Option<Process> {
     let started_ms =
         ticks.checked_mul(1000)?.checked_div(rustix::param::clock_ticks_per_second())?;
     let age_ms = u64::try_from(clock::uptime_ms()).ok()?.saturating_sub(started_ms);
-    Some(Process { parent, started: SystemTime::now().checked_sub(Duration::from_millis(age_ms))? })
+    Some(Process {
+        parent,
+        ticks,
+        started: SystemTime::now().checked_sub(Duration::from_millis(age_ms))?,
+    })
 }
 
 /// For a job that was running before it was followed: only what it prints from `since` on.
 pub(super) fn from_now(metadata: &Metadata, since: SystemTime) -> Start {
     let new = metadata.created().is_ok_and(|born| born > since);
     Start { offset: if new { 0 } else { metadata.len() }, beginning: Beginning::Missed }
+}
+
+/// For a file that is all the job's. Without `since`, all of it is wanted.
+pub(super) fn of_own(metadata: &Metadata, since: Option<SystemTime>) -> Start {
+    since.map_or(Start { offset: 0, beginning: Beginning::Seen }, |since| from_now(metadata, since))
 }
 
 /// For a job that is followed from its start: all of the file, unless steps in it may be those of

@@ -5,7 +5,9 @@ use std::io;
 use std::os::unix::fs::FileExt;
 
 use super::start::Start;
+use super::trouble::{Trouble, Troubles};
 use crate::steps::Beginning;
+use crate::steps::lines::{MAX_LINE_BYTES, ends_line};
 use crate::steps::reader::JobLog;
 use crate::steps::stream::{HEAD_BYTES, Stream};
 
@@ -23,6 +25,10 @@ pub(super) struct Tail {
     /// The bytes before `offset`.
     overlap: Vec<u8>,
     stream: Stream,
+    /// Bytes since the last line end.
+    unended: usize,
+    /// For the caller to take.
+    pub troubles: Troubles,
 }
 
 fn overlap(file: &File, offset: u64) -> io::Result<Vec<u8>> {
@@ -54,7 +60,14 @@ fn join(file: &File, start: &Start, log: &mut JobLog) -> (Vec<u8>, Stream) {
 impl Tail {
     pub fn new(file: File, start: &Start, log: &mut JobLog) -> Self {
         let (overlap, stream) = join(&file, start, log);
-        Self { file, offset: start.offset, overlap, stream }
+        Self {
+            file,
+            offset: start.offset,
+            overlap,
+            stream,
+            unended: 0,
+            troubles: Troubles::default(),
+        }
     }
 
     /// Feeds up to `limit` new bytes to `log`. After an error the same bytes are tried again.
@@ -67,15 +80,21 @@ impl Tail {
             self.move_to(0, log, now_ms);
         }
         if length - self.offset > MAX_BACKLOG_BYTES {
+            self.troubles.note(Trouble::Flood);
             self.move_to(length - POLL_BYTES, log, now_ms);
         }
         let end = length.min(self.offset.saturating_add(limit));
         self.stream.voice.backlog |= end < length;
         let mut chunk = vec![0; CHUNK_BYTES.min((end - self.offset) as usize)];
-        while self.offset < end {
+        while self.offset < end && !log.is_full() {
             let bytes = &mut chunk[..CHUNK_BYTES.min((end - self.offset) as usize)];
             self.file.read_exact_at(bytes, self.offset)?;
             log.feed(&mut self.stream, bytes, Some(now_ms));
+            self.unended =
+                bytes.iter().rev().position(ends_line).unwrap_or(self.unended + bytes.len());
+            if self.unended > MAX_LINE_BYTES && !self.holds_events() {
+                self.troubles.note(Trouble::LongLine);
+            }
             self.offset += bytes.len() as u64;
             let kept = OVERLAP_BYTES as usize;
             self.overlap.extend_from_slice(&bytes[bytes.len().saturating_sub(kept)..]);
@@ -83,7 +102,7 @@ impl Tail {
         }
         // Even silence is fed, which releases what waits for more.
         log.feed(&mut self.stream, &[], Some(now_ms));
-        self.stream.voice.backlog = end < length;
+        self.stream.voice.backlog = self.offset < length;
         Ok(())
     }
 

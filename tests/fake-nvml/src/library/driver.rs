@@ -107,6 +107,14 @@ impl Driver {
         self.script = script;
     }
 
+    fn initialise(&mut self) {
+        self.users += 1;
+        if self.script.stays_loaded {
+            // SAFETY: the name is a C string, and this library is loaded already. Its handle leaks.
+            unsafe { libc::dlopen(c"libnvidia-ml.so.1".as_ptr(), libc::RTLD_LAZY) };
+        }
+    }
+
     pub fn handle(&self, gpu: &Gpu) -> Reply<Handle> {
         let position = self.known.iter().position(|(uuid, _)| *uuid == gpu.uuid);
         position.map(|position| Handle(position + 1)).ok_or(INVALID_ARGUMENT)
@@ -183,12 +191,12 @@ pub fn on_gpu<T>(
 
 export! { name;
     fn nvmlInit_v2() {
-        pass(name, None)?.users += 1;
+        pass(name, None)?.initialise();
         Ok(())
     }
 
     fn nvmlInitWithFlags(_flags: u32) {
-        pass(name, None)?.users += 1;
+        pass(name, None)?.initialise();
         Ok(())
     }
 
