@@ -36,7 +36,11 @@ pub fn share(text: &str) -> Result<f64, String> {
 
 pub fn parameters(text: &str) -> Result<f64, String> {
     let number = amount(text)?;
-    Ok(if number < BILLIONS_BELOW && text.parse::<f64>().is_ok() { number * 1e9 } else { number })
+    Ok(if number.abs() < BILLIONS_BELOW && text.parse::<f64>().is_ok() {
+        number * 1e9
+    } else {
+        number
+    })
 }
 
 pub fn placement(text: &str) -> Result<Placement, String> {

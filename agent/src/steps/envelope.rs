@@ -25,7 +25,8 @@ impl Envelope {
         if head.starts_with(b"{\"log\":\"") {
             return Some(Self::Docker);
         }
-        cri(head).map(|_| Self::Cri)
+        let first_line = head.split_inclusive(|byte| b"\r\n".contains(byte)).next()?;
+        cri(first_line).map(|_| Self::Cri)
     }
 
     fn open(self, record: &[u8], each: &mut impl FnMut(Piece<'_>)) -> Option<()> {

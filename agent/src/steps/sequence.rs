@@ -29,8 +29,11 @@ pub(super) struct Sequence {
     bad_losses: u32,
 }
 
+/// No time or count of a step comes near this, and sums of figures below it stay finite.
+const ABSURD: f64 = 1e15;
+
 fn measured(value: Option<f64>) -> Option<f64> {
-    value.filter(|value| value.is_finite() && *value >= 0.0)
+    value.filter(|value| (0.0..ABSURD).contains(value))
 }
 
 fn seconds(ms: Option<i64>) -> Option<f64> {
@@ -176,7 +179,8 @@ fn interval(
     let coarse = now.stamp.is_some_and(|stamp| stamp.whole_seconds);
     let clock = if coarse { Clock::WholeSeconds } else { Clock::Exact };
     let stamped = seconds(now.clock_ms_since(then)).map(|seconds| (seconds, clock));
-    let totalled = || Some((measured(report.wall_seconds)? * f64::from(covered?), Clock::Exact));
+    let totalled =
+        || Some((measured(Some(report.wall_seconds? * f64::from(covered?)))?, Clock::Exact));
     let relayed = || Some((seconds(now.relayed?.ms_since(then.relayed?))?, Clock::Relayed));
     stamped.or_else(totalled).or_else(relayed)
 }

@@ -36,7 +36,8 @@ enum Form {
 
 impl Form {
     fn of(head: &[u8], lines: Lines) -> Self {
-        match Envelope::of(head) {
+        // More may have arrived, but the form must not depend on the size of a read.
+        match Envelope::of(head.get(..HEAD_BYTES).unwrap_or(head)) {
             Some(envelope) => Self::Wrapped(Unwrapper::new(envelope), Default::default()),
             None if is_event_file(head) => Self::Events(Box::default()),
             None => Self::Text(lines),

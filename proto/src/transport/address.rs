@@ -47,7 +47,13 @@ impl Address {
             true => usual_port.ok_or("it names no port")?,
             false => uri.port_u16().ok_or("its port is not a number up to 65535")?,
         };
-        Ok(Self { tls, host: host.into(), port })
+        let address = Self { tls, host: host.into(), port };
+        // A stray bracket passes for part of a URL, and leaves a host that is none.
+        let again = address.to_string().parse::<Uri>();
+        again
+            .is_ok_and(|again| again.host() == Some(host))
+            .then_some(address)
+            .ok_or("it is not a URL")
     }
 
     /// The host as a certificate names it.
@@ -118,6 +124,7 @@ mod tests {
             ("ftp://a:1", "scheme"),
             ("advisor", "no port"),
             ("a b", "not a URL"),
+            ("a[2:1]:80", "not a URL"),
             ("https://a:99999", "65535"),
             ("https://a:1", "only plain"),
         ] {
