@@ -9,6 +9,8 @@ mod compare;
 mod decisions;
 mod delivery;
 mod demo;
+#[cfg(test)]
+mod fuzz;
 mod history;
 mod html;
 mod import;

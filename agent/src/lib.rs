@@ -8,6 +8,8 @@ pub mod cli;
 pub mod clock;
 pub mod daemon;
 mod embed;
+#[cfg(test)]
+mod fuzz;
 mod host;
 mod job;
 mod node;

@@ -3,6 +3,8 @@
 mod advisor;
 mod agent;
 pub mod catalog;
+#[cfg(test)]
+mod fuzz;
 mod kubernetes;
 mod load;
 mod metrics;

@@ -9,6 +9,8 @@ mod browser;
 mod certificate;
 mod connection;
 mod folder;
+#[cfg(test)]
+pub mod fuzz;
 pub mod issue;
 mod keyring;
 mod listener;

@@ -22,6 +22,8 @@ use perstep_proto::v1::*;
 use tokio::sync::{Semaphore, watch};
 use tonic::{Request, Response, Status};
 
+#[cfg(test)]
+pub use self::paging::Page;
 pub use self::profile::Profile;
 pub use self::queries::Queries;
 use crate::store::Store;

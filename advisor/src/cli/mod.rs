@@ -8,6 +8,8 @@ mod credentials;
 mod delivery;
 mod demo;
 mod files;
+#[cfg(test)]
+pub mod fuzz;
 mod history;
 mod import;
 mod live;

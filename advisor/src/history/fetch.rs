@@ -29,6 +29,23 @@ pub struct Series {
 }
 
 impl Series {
+    /// Absent if the labels name no device.
+    pub fn new(field: Field, labels: &Labels, mut points: Points) -> Option<Self> {
+        let any = |name: &str| labels.get(name).map(String::as_str);
+        // Whatever the exporter's pod is called, its container gives it away.
+        let own = any("container").is_some_and(|it| EXPORTER_CONTAINERS.contains(&it));
+        let label = |name: &str| any(name).filter(|_| !(own && name == "pod"));
+        points.sort_by_key(|point| point.0);
+        points.dedup_by_key(|point| point.0);
+        Some(Self {
+            field,
+            subject: Subject::of(field.exporter, label)?,
+            cluster: label("cluster").map(String::from),
+            target: label("instance").map(String::from),
+            points,
+        })
+    }
+
     /// The points after the start of `time`, up to and including its end.
     pub fn within(&self, time: Period) -> &[(i64, f64)] {
         let after = |ms| self.points.partition_point(|point| point.0 <= ms);
@@ -102,21 +119,9 @@ impl Fetcher {
                 Err(Failure::Passing(error) | Failure::Final(error)) => return Err(error),
             }
         }
-        let series = |(labels, mut points): (Labels, Points)| {
-            let any = |name: &str| labels.get(name).map(String::as_str);
-            // Whatever the exporter's pod is called, its container gives it away.
-            let own = any("container").is_some_and(|it| EXPORTER_CONTAINERS.contains(&it));
-            let label = |name: &str| any(name).filter(|_| !(own && name == "pod"));
-            points.sort_by_key(|point| point.0);
-            points.dedup_by_key(|point| point.0);
-            Some(Series {
-                field,
-                subject: Subject::of(field.exporter, label)?,
-                cluster: label("cluster").map(String::from),
-                target: label("instance").map(String::from),
-                points,
-            })
-        };
-        Ok(all.into_iter().filter_map(series).collect())
+        Ok(all
+            .into_iter()
+            .filter_map(|(labels, points)| Series::new(field, &labels, points))
+            .collect())
     }
 }

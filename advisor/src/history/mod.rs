@@ -6,6 +6,8 @@
 mod batches;
 pub mod bookmark;
 mod fetch;
+#[cfg(test)]
+pub mod fuzz;
 mod grid;
 mod holders;
 mod nodes;

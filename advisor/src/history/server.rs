@@ -97,22 +97,28 @@ struct Samples<'a> {
     values: Vec<(f64, &'a str)>,
 }
 
+/// What `/api/v1/query` follows, as text and in its parts.
+pub(super) fn base_url(given: &str) -> Result<(String, Uri)> {
+    let mut url = given.trim().trim_end_matches('/');
+    ensure!(
+        !url.contains(['@', '?', '#']),
+        "the URL of --prometheus must hold no credentials and no query; give them with \
+             --basic-auth-file, --token-file or --selector"
+    );
+    for page in ["/query", "/api/v1", "/graph", "/vmui"] {
+        url = url.strip_suffix(page).filter(|rest| !rest.ends_with('/')).unwrap_or(url);
+    }
+    let url = if url.contains("://") { url.to_owned() } else { format!("http://{url}") };
+    let web = |uri: &Uri| matches!(uri.scheme_str(), Some("http" | "https"));
+    let Some(uri) = url.parse::<Uri>().ok().filter(web) else {
+        bail!("--prometheus needs a URL such as http://prometheus:9090");
+    };
+    Ok((url, uri))
+}
+
 impl Server {
     pub fn new(access: Access) -> Result<Self> {
-        let mut url = access.url.trim().trim_end_matches('/');
-        ensure!(
-            !url.contains(['@', '?', '#']),
-            "the URL of --prometheus must hold no credentials and no query; give them with \
-             --basic-auth-file, --token-file or --selector"
-        );
-        for page in ["/query", "/api/v1", "/graph", "/vmui"] {
-            url = url.strip_suffix(page).filter(|rest| !rest.ends_with('/')).unwrap_or(url);
-        }
-        let url = if url.contains("://") { url.to_owned() } else { format!("http://{url}") };
-        let web = |uri: &Uri| matches!(uri.scheme_str(), Some("http" | "https"));
-        let Some(uri) = url.parse::<Uri>().ok().filter(web) else {
-            bail!("--prometheus needs a URL such as http://prometheus:9090");
-        };
+        let (url, uri) = base_url(&access.url)?;
         let (authorization, secrets) = match access.credentials {
             None => (None, Vec::new()),
             Some(Credentials::Token(token)) => {
@@ -173,10 +179,18 @@ impl Server {
         self.has_answered.store(true, Ordering::Relaxed);
         let body = response.body_mut().with_config().limit(LARGEST_ANSWER).read_to_vec();
         let body = body.map_err(|error| self.broken(error))?;
-        if response.status() != 200 {
-            return Err(self.refused(response.status().as_u16(), &body));
+        self.decode(response.status().as_u16(), &body)
+    }
+
+    pub(super) fn decode(
+        &self,
+        status: u16,
+        body: &[u8],
+    ) -> Result<Vec<(Labels, Points)>, Failure> {
+        if status != 200 {
+            return Err(self.refused(status, body));
         }
-        let answer: Answer<'_> = serde_json::from_slice(&body).map_err(|error| {
+        let answer: Answer<'_> = serde_json::from_slice(body).map_err(|error| {
             let fault = anyhow!("{} does not answer as Prometheus does", self.url);
             if error.is_eof() { Failure::Passing(fault) } else { Failure::Final(fault) }
         })?;

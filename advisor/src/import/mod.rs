@@ -6,6 +6,8 @@
 
 mod clock;
 mod devices;
+#[cfg(test)]
+pub mod fuzz;
 mod headerless;
 mod host_memory;
 mod last_cell;

@@ -33,6 +33,8 @@ use tokio::task::spawn_blocking;
 use tokio::time::{Instant, sleep, timeout};
 
 pub use self::intake::Intake;
+#[cfg(test)]
+pub use self::otlp::send::headers;
 use self::sheet::{Labels, Sheet, Spec, gauge};
 use self::survey::Survey;
 use crate::api::Api;

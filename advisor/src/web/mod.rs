@@ -4,6 +4,8 @@ mod advice;
 mod asked;
 mod columns;
 mod failure;
+#[cfg(test)]
+pub mod fuzz;
 mod job;
 mod job_list;
 mod layout;

@@ -5,6 +5,8 @@
 
 mod cgroup;
 pub mod files;
+#[cfg(test)]
+pub(crate) mod fuzz;
 mod holders;
 pub mod memory;
 #[cfg(test)]

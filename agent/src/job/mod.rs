@@ -10,6 +10,8 @@ mod cluster;
 mod command;
 mod family;
 mod found;
+#[cfg(test)]
+pub(crate) mod fuzz;
 mod holdback;
 mod identity;
 mod kubernetes;

@@ -7,6 +7,8 @@
 mod activity;
 mod dcgm;
 mod fetch;
+#[cfg(test)]
+pub(crate) mod fuzz;
 mod gke;
 mod kind;
 #[cfg(test)]

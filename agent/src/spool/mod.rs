@@ -11,6 +11,8 @@
 
 mod directory;
 mod disk;
+#[cfg(test)]
+pub(crate) mod fuzz;
 mod losses;
 mod record;
 mod segment;

@@ -9,6 +9,8 @@ mod dialect;
 mod envelope;
 mod events;
 mod follow;
+#[cfg(test)]
+pub(crate) mod fuzz;
 mod history;
 mod lines;
 mod merger;

@@ -4,7 +4,7 @@
 //! makes up for it.
 
 pub(super) mod requests;
-mod send;
+pub(super) mod send;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};

@@ -41,7 +41,7 @@ pub async fn send(otlp: &OtlpConfig, exports: Vec<Export>) -> Result<()> {
 }
 
 /// A fault names the line and never quotes it, since it holds a secret.
-fn headers(file: &Path) -> Result<HeaderMap> {
+pub fn headers(file: &Path) -> Result<HeaderMap> {
     let text =
         fs::read_to_string(file).with_context(|| format!("cannot read {}", file.display()))?;
     let header = |line: &str| {

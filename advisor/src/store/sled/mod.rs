@@ -10,6 +10,8 @@ mod blocks;
 mod codec;
 mod database;
 mod format;
+#[cfg(test)]
+pub mod fuzz;
 mod head;
 mod room;
 mod shelf;

@@ -54,7 +54,7 @@ impl Key {
 }
 
 /// Reads a key's fields back, after its tag.
-pub struct Fields<'a>(&'a [u8]);
+pub struct Fields<'a>(pub(super) &'a [u8]);
 
 impl<'a> Fields<'a> {
     pub fn number(&mut self) -> Result<i64> {

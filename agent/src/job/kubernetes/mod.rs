@@ -6,6 +6,8 @@ mod cgroup;
 mod cluster;
 mod devices;
 mod folders;
+#[cfg(test)]
+pub(crate) mod fuzz;
 mod kubelet;
 mod link;
 mod objects;

@@ -4,6 +4,8 @@
 mod cgroups;
 mod controller;
 mod facts;
+#[cfg(test)]
+pub(crate) mod fuzz;
 mod hostlist;
 mod local;
 mod numbering;
@@ -58,7 +60,7 @@ pub fn start(config: &SlurmConfig, root: &Path) -> Box<dyn Scheduler> {
 }
 
 impl Slurm {
-    fn new(config: &SlurmConfig, root: &Path, show: scontrol::Show) -> Self {
+    pub(super) fn new(config: &SlurmConfig, root: &Path, show: scontrol::Show) -> Self {
         let short_name = || node::host_name().split('.').next().unwrap_or_default().to_owned();
         let node = config.node.clone().unwrap_or_else(short_name);
         let period_ms = i64::from(config.interval_seconds) * 1000;

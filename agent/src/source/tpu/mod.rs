@@ -4,6 +4,8 @@
 
 mod chips;
 mod client;
+#[cfg(test)]
+pub(crate) mod fuzz;
 mod holders;
 mod host;
 mod identity;

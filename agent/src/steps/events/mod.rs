@@ -7,6 +7,8 @@ use prost::Message;
 use super::dialect::Report;
 use super::prefix::Stamp;
 use record::Records;
+#[cfg(test)]
+pub use record::checksum;
 pub use record::is_event_file;
 
 /// The name of a framework that its tags do not give away.

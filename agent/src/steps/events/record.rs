@@ -22,7 +22,7 @@ const CASTAGNOLI: [u32; 256] = {
 };
 
 /// CRC-32C, masked as TensorFlow does.
-fn checksum(bytes: &[u8]) -> [u8; CHECKSUM_BYTES] {
+pub fn checksum(bytes: &[u8]) -> [u8; CHECKSUM_BYTES] {
     let step = |crc: u32, byte: &u8| CASTAGNOLI[usize::from(crc as u8 ^ byte)] ^ (crc >> 8);
     (!bytes.iter().fold(!0, step)).rotate_right(15).wrapping_add(0xa282_ead8).to_le_bytes()
 }

@@ -67,7 +67,7 @@ pub(crate) fn import(path: &Path) -> Result<&'static Import, String> {
     Ok(kept)
 }
 
-fn read(path: &Path) -> Result<Import, String> {
+pub(crate) fn read(path: &Path) -> Result<Import, String> {
     let name = path.display().to_string();
     let bytes = fs::read(path).map_err(|error| format!("cannot read {name}: {error}"))?;
     let rows = rows::parse(&bytes).map_err(|(line, fault)| format!("{name}:{line}: {fault}"))?;
