@@ -3,18 +3,20 @@
 
 mod authority;
 mod files;
+mod fleet;
 
-use std::fs::{self, File};
-use std::path::{Path, PathBuf};
+use std::fs;
+use std::path::Path;
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Context, Result, anyhow};
 
 use self::authority::Authority;
-use self::files::{ensure_absent, first_certificate, new_folder, read, replace};
+use self::files::{ensure_absent, new_folder};
+pub use self::fleet::Fleet;
 use super::Role;
 use super::certificate::Certificate;
-use super::folder::{CERTIFICATE, CLIENTS, KEY, TOKENS};
-use super::tokens::{self, Entry, digest};
+use super::folder::{CERTIFICATE, KEY, TOKENS};
+use super::tokens::{Entry, digest};
 
 pub const ADVISOR: &str = "advisor";
 pub const AUTHORITY: &str = "authority";
@@ -68,122 +70,4 @@ pub fn create(root: &Path, hosts: &[String]) -> Result<Certificate> {
         })?;
     }
     Ok(own.facts)
-}
-
-/// A fleet's folder, locked against other edits.
-pub struct Fleet {
-    root: PathBuf,
-    advisor: PathBuf,
-    /// The text of `tokens`, which is valid and ends a line.
-    lines: String,
-    _lock: File,
-}
-
-impl Fleet {
-    pub fn open(root: &Path) -> Result<Self> {
-        let advisor = root.join(ADVISOR);
-        let lock = File::open(&advisor).with_context(|| {
-            format!(
-                "cannot open {}; give the folder that `perstep credentials create` made",
-                advisor.display()
-            )
-        })?;
-        // NFS locks no folder, and edits there go unguarded.
-        let _ = lock.lock();
-        let lines = read(&advisor.join(TOKENS))?;
-        tokens::parse(&advisor.join(TOKENS), &lines)?;
-        Ok(Self {
-            root: root.into(),
-            advisor,
-            lines: lines.trim_end().to_owned() + "\n",
-            _lock: lock,
-        })
-    }
-
-    fn entries(&self) -> impl Iterator<Item = (&str, Option<Entry>)> {
-        self.lines.split_inclusive('\n').map(|line| (line, Entry::parse(line).ok().flatten()))
-    }
-
-    /// Where a copy of a client's certificate is kept, by which to revoke it.
-    fn record(&self, name: &str) -> PathBuf {
-        self.root.join(AUTHORITY).join(format!("issued-{name}.crt"))
-    }
-
-    /// Makes a client's folder, then lets `admit` make it count; if that fails, it is removed.
-    fn add_client(
-        &self,
-        name: &str,
-        files: &[(&str, &str)],
-        admit: impl FnOnce() -> Result<()>,
-    ) -> Result<()> {
-        let (folder, trust) = (self.root.join(name), self.advisor.join(AUTHORITY_CERTIFICATE));
-        let listed = self.entries().any(|(_, entry)| entry.is_some_and(|it| it.name == name));
-        ensure!(
-            !listed && !self.record(name).exists() && name != AUTHORITY,
-            "the name {name:?} is taken; choose another, such as {name}-2"
-        );
-        ensure_absent(&folder)?;
-        // A certificate from a public authority comes without one.
-        let trust = trust.exists().then(|| read(&trust)).transpose()?;
-        let trust = trust.as_deref().map(|text| (AUTHORITY_CERTIFICATE, text));
-        new_folder(&folder, &[files, trust.as_slice()].concat())?;
-        admit().inspect_err(|_| drop(fs::remove_dir_all(&folder)))
-    }
-
-    pub fn issue_token(self, name: &str, role: Role) -> Result<()> {
-        let (token, line) = new_token(name, role)?;
-        let admit = || replace(&self.advisor, TOKENS, &(self.lines.clone() + &line), TOKENS);
-        self.add_client(name, &[(TOKEN, &token)], admit)
-    }
-
-    /// Also says whether the authority had to be added to `clients.crt`.
-    pub fn issue_certificate(self, name: &str, role: Role) -> Result<(Certificate, bool)> {
-        let authority = Authority::open(&self.root.join(AUTHORITY))?;
-        let (pair, clients) = (authority.client(name, role)?, self.advisor.join(CLIENTS));
-        let trusted = if clients.exists() { read(&clients)? + "\n" } else { String::new() };
-        let is_new = !trusted.contains(&authority.0.certificate);
-        self.add_client(name, &[(CERTIFICATE, &pair.certificate), (KEY, &pair.key)], || {
-            if is_new {
-                replace(&self.advisor, CLIENTS, &(trusted + &authority.0.certificate), TOKENS)?;
-            }
-            let record = self.record(name);
-            fs::write(&record, &pair.certificate)
-                .with_context(|| format!("cannot write {}", record.display()))
-        })?;
-        Ok((pair.facts, is_new))
-    }
-
-    /// Revokes the tokens called `name`, and the certificate that was issued so or is in `file`.
-    pub fn revoke(self, name: &str, file: Option<&Path>) -> Result<()> {
-        let is_it = |entry: &Entry| entry.name == name && entry.role.is_some();
-        let kept = self.entries().filter(|(_, entry)| !entry.as_ref().is_some_and(is_it));
-        let mut lines: String = kept.map(|(line, _)| line).collect();
-        let record = Some(self.record(name)).filter(|record| record.exists());
-        if let Some(path) = file.or(record.as_deref()) {
-            let digest = first_certificate(path)?.key;
-            if !self.entries().any(|(_, entry)| entry.is_some_and(|it| it.digest == digest)) {
-                lines += &Entry { role: None, name: name.into(), digest }.line();
-            }
-        } else if lines == self.lines {
-            bail!(
-                "{} lists no token called {name:?}, and {} has no record of such a certificate; for \
-                 one from elsewhere, give --certificate FILE",
-                self.advisor.join(TOKENS).display(),
-                self.root.join(AUTHORITY).display()
-            );
-        }
-        replace(&self.advisor, TOKENS, if lines.is_empty() { HEADING } else { &lines }, TOKENS)
-    }
-
-    /// Gives the advisor a new key and certificate, for `hosts` or else those that it has.
-    pub fn renew(self, hosts: &[String]) -> Result<Certificate> {
-        let hosts = match hosts {
-            [] => first_certificate(&self.advisor.join(CERTIFICATE))?.hosts,
-            hosts => with_loopback(hosts),
-        };
-        let pair = Authority::open(&self.root.join(AUTHORITY))?.advisor(&hosts)?;
-        replace(&self.advisor, KEY, &pair.key, KEY)?;
-        replace(&self.advisor, CERTIFICATE, &pair.certificate, KEY)?;
-        Ok(pair.facts)
-    }
 }
