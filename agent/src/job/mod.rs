@@ -21,6 +21,7 @@ mod output;
 mod owners;
 mod process;
 mod progress;
+mod quota;
 mod rank;
 mod record;
 mod scheduler;

@@ -8,6 +8,7 @@ use super::cluster::Grant;
 use super::found::Found;
 use super::lens::Lens;
 use super::owners::{self, Owners};
+use super::quota::Quota;
 use super::record::{Record, tag};
 use super::scheduler::Logs;
 use super::{Hold, Look, Report, holdback, rank};
@@ -42,6 +43,7 @@ pub struct Tracker {
     /// By tag.
     jobs: BTreeMap<String, Record>,
     owners: Owners,
+    quota: Quota,
     logs: Vec<Logs>,
     /// A job that was asked about and stands in until one with a device is found.
     stand_in: Option<String>,
@@ -63,6 +65,7 @@ impl Tracker {
             looked_ms: began_ms,
             jobs: BTreeMap::new(),
             owners: Owners::default(),
+            quota: Quota::default(),
             logs: Vec::new(),
             stand_in: None,
             sought_subject: false,
@@ -77,6 +80,8 @@ impl Tracker {
         self.lens.refresh();
         let (grants, survey) = self.lens.cluster.survey(look.now_ms, &look.devices);
         let renamed = self.owners.update(&mut self.lens, look);
+        let current = self.jobs.values().filter(|job| look.now_ms - job.active_ms <= LINGER_MS);
+        self.quota.renew(look.now_ms, current.count());
         let mut held = self.owned(look, &grants);
         for Grant { job, device_ids, lag_ms } in grants.iter().filter(|g| !g.device_ids.is_empty())
         {
@@ -109,7 +114,12 @@ impl Tracker {
         Report {
             holds,
             rows,
-            problems: blindness.into_iter().chain(stuck).chain(survey.problems).collect(),
+            problems: blindness
+                .into_iter()
+                .chain(stuck)
+                .chain(self.quota.problem())
+                .chain(survey.problems)
+                .collect(),
             drain_reason: survey.drain_reason,
             tpu_endpoints: survey.tpu_endpoints,
             ..Report::default()
@@ -159,6 +169,11 @@ impl Tracker {
             let sole = granted.next().filter(|_| known.stat.is_none() && granted.next().is_none());
             let allocated = sole.map(|grant| Found::allocated(&grant.job));
             let found = allocated.as_ref().unwrap_or(found);
+            let is_stranger =
+                found.scheduled.is_none() && !self.jobs.contains_key(&tag(&found.holder));
+            if is_stranger && !self.quota.admit() {
+                continue;
+            }
 
             let (key, job) = admit(&mut self.jobs, found, self.looked_ms);
             job.credit(&found.holder, framework.as_deref(), look.now_ms - self.looked_ms);

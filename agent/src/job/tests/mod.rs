@@ -92,7 +92,7 @@ impl Host {
         ProcessTable::new(self.root.path())
     }
 
-    fn machine(&self, now_ms: i64) -> Tracker {
+    pub fn machine(&self, now_ms: i64) -> Tracker {
         Tracker::new(self.lens(), now_ms)
     }
 

@@ -2,10 +2,9 @@
 
 use std::collections::{HashMap, HashSet, VecDeque};
 use std::io::{self, ErrorKind};
-use std::mem::replace;
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::atomic::AtomicUsize;
 use std::time::SystemTime;
 
 use perstep_config::StepPattern;
@@ -15,6 +14,7 @@ use super::charts;
 use super::find::{Finder, Found, Held};
 use super::named::Named;
 use super::pinned::FileId;
+use super::room::Room;
 use super::start::{self, Start};
 use super::tail::{POLL_BYTES, Tail};
 use super::trouble::{Trouble, Troubles};
@@ -24,10 +24,6 @@ use crate::steps::reader::JobLog;
 
 /// Files followed for one job: a few for each of eight ranks.
 pub(super) const MAX_FILES: usize = 32;
-/// With this many open for all jobs together, each gets only its first few. The spool and the
-/// sources then still have room within the usual limit of 1,024 descriptors.
-const MAX_NODE_FILES: usize = 384;
-const ASSURED_FILES: usize = 2;
 /// Processes of one job in which files are sought.
 pub(super) const MAX_PIDS: usize = 256;
 /// Read from all of a job's files in one poll.
@@ -58,9 +54,7 @@ pub(super) struct JobOutput {
     given: Vec<Named>,
     /// The event files that a walk has found.
     charts: Vec<(FileId, Tail)>,
-    /// How many files all jobs have open, and how many of those are this one's.
-    node_files: Arc<AtomicUsize>,
-    counted_files: usize,
+    room: Room,
     /// When each process started. A pid may outlive its process here, and go to a stranger.
     births: HashMap<u32, Option<u64>>,
     pub troubles: Troubles,
@@ -80,8 +74,7 @@ impl JobOutput {
         node_files: Arc<AtomicUsize>,
     ) -> Self {
         Self {
-            node_files,
-            counted_files: 0,
+            room: Room::new(node_files),
             births: HashMap::new(),
             troubles: Troubles::default(),
             finder: Finder::new(proc),
@@ -146,16 +139,14 @@ impl JobOutput {
     /// Gives how many files it has open, and brings the node's count up to date.
     fn count_files(&mut self) -> usize {
         let open = self.given.len() + self.charts.len() + self.tails.len();
-        self.node_files.fetch_add(open, Ordering::Relaxed);
-        self.node_files.fetch_sub(replace(&mut self.counted_files, open), Ordering::Relaxed);
+        self.room.occupy(open);
         open
     }
 
     /// Whether a file may be opened beside `alike` of its kind. A refusal is noted.
     fn has_room(&mut self, alike: usize) -> bool {
-        let open = self.count_files();
-        let spare = self.node_files.load(Ordering::Relaxed) < MAX_NODE_FILES;
-        let room = alike < MAX_FILES && (spare || open < ASSURED_FILES);
+        self.count_files();
+        let room = alike < MAX_FILES && self.room.is_left();
         if !room {
             self.troubles.note(Trouble::Files);
         }

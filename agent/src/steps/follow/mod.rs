@@ -9,37 +9,32 @@ mod job;
 mod named;
 mod owner;
 mod pinned;
+mod reading;
+mod room;
 mod start;
 mod tail;
 #[cfg(test)]
 mod tests;
 mod trouble;
 
-use std::collections::VecDeque;
 use std::path::PathBuf;
 use std::sync::atomic::AtomicUsize;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-use std::thread::{self, JoinHandle};
-use std::time::Duration;
+use std::sync::{Arc, Mutex};
 
 use perstep_config::StepPattern;
 use perstep_proto::v1;
 
 use crate::clock;
 use job::JobOutput;
-use trouble::{Trouble, Troubles};
+use reading::{Reading, lock};
+use trouble::Trouble;
 
-/// Files are polled, since inotify misses writes on network file systems.
-const POLL: Duration = Duration::from_millis(250);
 /// Steps kept for a caller that does not collect them. The oldest go first.
 pub(super) const MAX_WAITING_STEPS: usize = 20_000;
 /// Jobs that are read at once. One whose read never returns keeps its place.
 const MAX_JOBS: usize = 128;
 /// A poll that has taken this long is stuck, and not merely slow.
 const STUCK_MS: i64 = 10_000;
-/// A poll is followed by a rest of at least this many times its CPU time, which holds a job that
-/// floods its logs to a tenth of a core.
-const REST_PER_COST: u32 = 9;
 
 /// A job whose output is to be read.
 #[derive(Clone, Debug, PartialEq)]
@@ -63,74 +58,6 @@ pub struct Progress {
     pub output: v1::Output,
     /// The limits that it has lately met.
     pub problems: Vec<v1::Problem>,
-}
-
-/// What the caller and a job's thread tell each other. It is never locked across I/O.
-#[derive(Default)]
-struct Exchange {
-    pids: Vec<u32>,
-    files: Vec<PathBuf>,
-    ended: bool,
-    steps: VecDeque<v1::Step>,
-    framework: Option<String>,
-    output: v1::Output,
-    troubles: Troubles,
-    /// When the poll that is under way began.
-    polling_since_ms: Option<i64>,
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
-struct Reading {
-    key: String,
-    exchange: Arc<Mutex<Exchange>>,
-    thread: JoinHandle<()>,
-}
-
-impl Reading {
-    fn start(job: Watched, output: JobOutput) -> std::io::Result<Self> {
-        let exchange = Arc::new(Mutex::new(Exchange {
-            pids: job.pids,
-            files: job.files,
-            ..Exchange::default()
-        }));
-        let shared = Arc::clone(&exchange);
-        let thread = thread::Builder::new().name("steps".into());
-        Ok(Self { key: job.key, exchange, thread: thread.spawn(move || run(output, &shared))? })
-    }
-
-    fn end(&self) {
-        lock(&self.exchange).ended = true;
-        self.thread.thread().unpark();
-    }
-}
-
-fn run(mut job: JobOutput, exchange: &Mutex<Exchange>) {
-    let mut used = clock::thread_cpu_time();
-    loop {
-        let (pids, files, ended) = {
-            let mut exchange = lock(exchange);
-            exchange.polling_since_ms = Some(clock::uptime_ms());
-            (exchange.pids.clone(), exchange.files.clone(), exchange.ended)
-        };
-        let steps = if ended { job.finish() } else { job.poll(&pids, &files) };
-        let mut shared = lock(exchange);
-        shared.steps.extend(steps);
-        let excess = shared.steps.len().saturating_sub(MAX_WAITING_STEPS);
-        shared.steps.drain(..excess);
-        shared.framework.clone_from(job.framework());
-        shared.output = job.output();
-        shared.troubles.add(std::mem::take(&mut job.troubles));
-        shared.polling_since_ms = None;
-        drop(shared);
-        if ended {
-            return;
-        }
-        let before = std::mem::replace(&mut used, clock::thread_cpu_time());
-        thread::park_timeout(POLL.max(used.saturating_sub(before) * REST_PER_COST));
-    }
 }
 
 /// Reads the steps of a changing set of jobs. No call waits for a file.
