@@ -5,6 +5,7 @@ use std::error::Error;
 fn main() -> Result<(), Box<dyn Error>> {
     println!("cargo::rerun-if-changed=proto");
     let files = [
+        "perstep/store/v1/backup.proto",
         "perstep/store/v1/records.proto",
         "perstep/store/v1/reports.proto",
         "perstep/store/v1/trails.proto",

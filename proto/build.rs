@@ -10,6 +10,7 @@ fn main() -> Result<(), Box<dyn Error>> {
     let mut compiler = protox::Compiler::new(["."])?;
     compiler.include_imports(true).include_source_info(true);
     compiler.open_files([
+        "perstep/v1/admin.proto",
         "perstep/v1/catalog.proto",
         "perstep/v1/decision.proto",
         "perstep/v1/ingest.proto",

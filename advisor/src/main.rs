@@ -4,6 +4,7 @@ mod access;
 mod advice;
 mod analysis;
 mod api;
+mod backup;
 mod cli;
 mod compare;
 mod decisions;

@@ -9,6 +9,7 @@ use perstep_agent::clock::wall_ms;
 use perstep_config::{AdvisorConfig, service};
 use perstep_proto::transport::{KEEPALIVE_INTERVAL, KEEPALIVE_TIMEOUT, MAX_BATCH_BYTES};
 use perstep_proto::v1::DESCRIPTORS;
+use perstep_proto::v1::admin_service_server::AdminServiceServer;
 use perstep_proto::v1::decision_service_server::DecisionServiceServer;
 use perstep_proto::v1::ingest_service_server::IngestServiceServer;
 use perstep_proto::v1::query_service_server::QueryServiceServer;
@@ -21,6 +22,7 @@ use tonic::transport::Server;
 
 use crate::access::{self, Gate, Listener};
 use crate::api::Api;
+use crate::backup::Admin;
 use crate::delivery::Weekly;
 use crate::ingest::Ingest;
 use crate::metrics::{Intake, Metrics};
@@ -88,6 +90,7 @@ impl Advisor {
         let ingest =
             IngestServiceServer::new(Ingest::start(store.clone(), intake, stopping.clone()));
         let grpc = Routes::new(health_service.max_decoding_message_size(HEALTH_REQUEST_BYTES))
+            .add_service(AdminServiceServer::new(Admin::new(store.clone())))
             .add_service(reflection().build_v1()?)
             .add_service(reflection().build_v1alpha()?)
             // The request around a batch adds a few bytes to it.

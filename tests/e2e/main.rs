@@ -3,6 +3,7 @@
 //! They need both binaries built, which `cargo test --workspace` does.
 
 #[allow(dead_code)]
+mod backup;
 mod clock;
 mod compare;
 mod dashboard;

@@ -22,7 +22,7 @@ pub mod ledger;
 pub mod lives;
 pub mod loader;
 pub mod nodes;
-mod payers;
+pub mod payers;
 mod peers;
 pub mod pricing;
 pub mod ranks;

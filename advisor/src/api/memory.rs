@@ -16,9 +16,9 @@ use crate::outcomes::{self, Week};
 use crate::period::{DAY, Period, WEEK, millis};
 use crate::{advice, records};
 
-const DECISION: &str = "decision/";
-const EXEMPTION: &str = "exemption/";
-const TRAIL: &str = "trail/";
+pub const DECISION: &str = "decision/";
+pub const EXEMPTION: &str = "exemption/";
+pub const TRAIL: &str = "trail/";
 
 /// Outcomes are listed for a quarter, since a change shows only when its workload runs again.
 pub(super) const OUTCOMES_PERIOD: i64 = 90 * DAY;

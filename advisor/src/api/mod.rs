@@ -22,6 +22,7 @@ use perstep_proto::v1::*;
 use tokio::sync::{Semaphore, watch};
 use tonic::{Request, Response, Status};
 
+pub use self::memory::{DECISION, EXEMPTION, TRAIL};
 #[cfg(test)]
 pub use self::paging::Page;
 pub use self::profile::Profile;

@@ -2,6 +2,7 @@
 
 mod advice;
 mod analyze;
+mod backup;
 mod client;
 mod compare;
 mod credentials;
@@ -79,6 +80,12 @@ enum Command {
     Compare(Box<compare::Args>),
     /// Show one metric of each device over time
     Series(query::SeriesArgs),
+    /// Copy all that an advisor holds into one file, while it serves
+    Backup(backup::BackupArgs),
+    /// Make a new data directory from a backup
+    Restore(backup::RestoreArgs),
+    /// Check a backup or a data directory, and name what is damaged
+    Verify(backup::VerifyArgs),
     /// Write the man pages and shell completions of perstep and perstep-agent
     Manuals(manuals::Args),
 }
@@ -100,6 +107,9 @@ pub fn main() -> Result<()> {
         Command::Manuals(args) => manuals::run(args),
         Command::Serve(args) => block_on(serve::run(args)),
         Command::Credentials(command) => credentials::run(command),
+        Command::Backup(args) => block_on(backup::backup(args)),
+        Command::Restore(args) => backup::restore(args),
+        Command::Verify(args) => backup::verify(args),
         Command::Fleet(args) => block_on(query::fleet(args)),
         Command::Nodes(args) => block_on(query::nodes(args)),
         Command::Jobs(args) => block_on(query::jobs(args)),

@@ -12,10 +12,10 @@ use crate::period::{Period, millis};
 use crate::records::ReportOrigin;
 use crate::store::Store;
 
-const ORIGIN: &str = "report-origin";
+pub const ORIGIN: &str = "report-origin";
 /// A report's entry is apart from its body, so that listing and retrying read and write little.
-const ENTRY: &str = "report/";
-const BODY: &str = "report-body/";
+pub const ENTRY: &str = "report/";
+pub const BODY: &str = "report-body/";
 
 #[derive(Clone, Copy)]
 pub struct Archive<'a>(pub &'a dyn Store);

@@ -11,6 +11,7 @@ use perstep_proto::v1::Batch;
 
 use crate::analysis::evidence::NodeMinute;
 use crate::period::Period;
+use crate::records::item::Kind;
 use crate::records::{Facts, JobRecord, NodeHour, NodeRecord};
 
 /// Facts that have been stored and not yet summarised.
@@ -97,9 +98,20 @@ pub trait Store: Send + Sync {
         visit: &mut dyn FnMut(&str, Vec<u8>) -> Result<()>,
     ) -> Result<()>;
 
+    /// Visits everything in the store, in the order that `backup.proto` gives. Loading these items
+    /// and summarising what remains yields all that was stored before the call, whatever is written
+    /// meanwhile. `visit` may be slow: it holds up nothing but `maintain`, which then does nothing.
+    fn export(&self, visit: &mut dyn FnMut(Kind) -> Result<()>) -> Result<()>;
+
+    /// Durably adds some of an export's items to a store that nothing else is writing. They must be
+    /// sound and in their order. Loading them again changes no answer.
+    fn load(&self, items: Vec<Kind>) -> Result<()>;
+
     /// Compacts and expires. `now_ms` is the advisor's clock: a sender's never drives retention.
     fn maintain(&self, now_ms: i64, retention: Retention) -> Result<()>;
 }
 
 #[cfg(test)]
 mod contract;
+#[cfg(test)]
+mod properties;

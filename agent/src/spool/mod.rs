@@ -12,6 +12,8 @@
 mod directory;
 mod disk;
 #[cfg(test)]
+mod fixtures;
+#[cfg(test)]
 pub(crate) mod fuzz;
 mod losses;
 mod record;

@@ -24,20 +24,20 @@ const OLDEST: i64 = 12 * HOUR;
 const LONGEST_BLOCK: i64 = HOUR + 3 * MAX_INTERVAL_MS + 1;
 
 /// In a partition: a block, and an empty record under the same fields by which to find it cheaply.
-const BLOCK: u8 = b'b';
-const FINDER: u8 = b'f';
+pub const BLOCK: u8 = b'b';
+pub const FINDER: u8 = b'f';
 /// In `meta`.
-const CATALOG: u8 = b'p';
+pub const CATALOG: u8 = b'p';
 
 pub struct Blocks {
-    tier: Tier,
+    pub tier: Tier,
 }
 
-fn key(tag: u8, node_id: &str, extent: Period, first_batch: i64) -> Key {
+pub fn key(tag: u8, node_id: &str, extent: Period, first_batch: i64) -> Key {
     Key::new(tag).text(node_id).number(extent.from).number(extent.to).number(first_batch)
 }
 
-fn catalog(meta: &Shelf) -> Result<Vec<BlockPartition>> {
+pub fn catalog(meta: &Shelf) -> Result<Vec<BlockPartition>> {
     meta.all(&Key::new(CATALOG))
 }
 

@@ -1,6 +1,7 @@
 //! Compresses the columns of sealed facts.
 
 use anyhow::{Context, Result, ensure};
+use pco::standalone::FileDecompressor;
 use pco::{ChunkConfig, DeltaSpec, ModeSpec};
 use perstep_proto::v1::{Column, Frame, Metric};
 
@@ -9,6 +10,8 @@ use crate::records::{Block, Facts, Packed, PackedFrame};
 
 /// Higher levels cost much more time and save little on series this short.
 const LEVEL: usize = 4;
+/// A block covers about four hours at most, with at most one row for each millisecond.
+const MOST_ROWS: u32 = 1 << 24;
 
 /// Slow-moving series compress best as differences, and noisy ones as they are. Deciding by metric
 /// spares pco a trial of each. The choice is recorded in the column, so it is no part of the format.
@@ -34,14 +37,23 @@ fn pack_column(values: &[i64], as_differences: bool) -> Result<Packed> {
     Ok(Packed { form: Some(Form::Pco(pco::standalone::simple_compress(values, &config)?)) })
 }
 
+/// It allocates only as much as both the frame and the column itself call for.
 fn unpack_column(column: Option<&Packed>, rows: u32) -> Result<Vec<i64>> {
-    let values =
-        match column.and_then(|column| column.form.as_ref()).context("a column is missing")? {
-            Form::Constant(value) => vec![*value; rows as usize],
-            Form::Pco(bytes) => pco::standalone::simple_decompress(bytes)?,
-        };
-    ensure!(values.len() == rows as usize, "a column has {} rows and not {rows}", values.len());
-    Ok(values)
+    ensure!(rows <= MOST_ROWS, "a frame has {rows} rows, which is more than any block holds");
+    match column.and_then(|column| column.form.as_ref()).context("a column is missing")? {
+        Form::Constant(value) => Ok(vec![*value; rows as usize]),
+        Form::Pco(bytes) => {
+            let stated = FileDecompressor::new(&bytes[..])?.0.n_hint();
+            ensure!(stated == rows as usize, "a column has {stated} rows and not {rows}");
+            let mut values = vec![0; stated];
+            let read = pco::standalone::simple_decompress_into(bytes, &mut values)?;
+            ensure!(
+                read.finished && read.n_processed == stated,
+                "a column does not have {rows} rows"
+            );
+            Ok(values)
+        }
+    }
 }
 
 pub fn pack(mut facts: Facts) -> Result<Block> {
@@ -82,11 +94,14 @@ pub fn unpack(block: Block) -> Result<Facts> {
         let column = |(metric, column): (&i32, &Packed)| {
             Ok(Column { metric: *metric, values: unpack_column(Some(column), frame.rows)? })
         };
+        ensure!(frame.metrics.len() == frame.columns.len(), "a frame's metrics and columns differ");
+        // First, since times vary: a wrong count of rows fails here, before any constant is repeated.
+        let end_ms = unpack_column(times.end_ms.as_ref(), frame.rows)?;
         let intervals = unpack_column(times.interval_ms.as_ref(), frame.rows)?;
         Ok(Frame {
             device: frame.device,
             source: frame.source,
-            end_ms: unpack_column(times.end_ms.as_ref(), frame.rows)?,
+            end_ms,
             interval_ms: intervals.into_iter().map(u32::try_from).collect::<Result<_, _>>()?,
             columns: frame.metrics.iter().zip(&frame.columns).map(column).collect::<Result<_>>()?,
         })
@@ -112,7 +127,76 @@ mod tests {
         }
     }
 
+    /// Constant, extreme, steadily rising and arbitrary columns each take another way through pco.
+    fn any_column(rows: usize) -> impl Strategy<Value = Vec<i64>> {
+        let extreme = proptest::sample::select(vec![i64::MIN, i64::MIN + 1, -1, 0, i64::MAX]);
+        let rising = move |(first, step): (i64, i64)| {
+            (0..rows as i64).map(|row| first.wrapping_add(step.wrapping_mul(row))).collect()
+        };
+        prop_oneof![
+            any::<i64>().prop_map(move |value| vec![value; rows]),
+            vec(extreme, rows),
+            any::<(i64, i64)>().prop_map(rising),
+            vec((0..9i64).prop_map(|pages| pages << 21), rows),
+            vec(any::<i64>(), rows),
+        ]
+    }
+
+    /// Lengths lie on both sides of pco's batches of 256.
+    fn any_frame() -> impl Strategy<Value = Frame> {
+        prop_oneof![0..4usize, 254..259usize, 0..600usize].prop_flat_map(|rows| {
+            let column =
+                (0..40, any_column(rows)).prop_map(|(metric, values)| Column { metric, values });
+            (any_column(rows), any_column(rows), vec(column, 0..4)).prop_map(
+                |(end_ms, intervals, columns)| {
+                    let interval_ms = intervals.into_iter().map(|ms| ms as u32).collect();
+                    Frame { end_ms, interval_ms, columns, ..Frame::default() }
+                },
+            )
+        })
+    }
+
+    #[test]
+    fn a_count_of_rows_that_the_data_does_not_bear_out_is_an_error() {
+        let frames = vec![frame(1, &[(1000, 1000, 7), (2000, 1000, 7)])];
+        let block = pack(Facts { frames, ..Facts::default() }).unwrap();
+        for rows in [0, 1, 3, MOST_ROWS, u32::MAX] {
+            let mut block = block.clone();
+            block.frames[0].rows = rows;
+            assert!(unpack(block).unwrap_err().to_string().contains("rows"));
+        }
+    }
+
     proptest! {
+        #[test]
+        fn any_columns_come_back_unchanged_from_their_bytes(frames in vec(any_frame(), 0..3)) {
+            let facts = Facts { frames, ..Facts::default() };
+            let bytes = pack(facts.clone()).unwrap().encode_to_vec();
+            prop_assert_eq!(unpack(Block::decode(&bytes[..]).unwrap()).unwrap(), facts);
+        }
+
+        /// Columns have no checksum of their own: sled and backups have them.
+        #[test]
+        fn damaged_bytes_give_an_error_or_an_even_frame(
+            frame in any_frame(),
+            flips in vec(any::<(usize, u8)>(), 8),
+        ) {
+            let block = pack(Facts { frames: vec![frame], ..Facts::default() }).unwrap();
+            let whole = block.encode_to_vec();
+            for (at, bits) in flips {
+                let (mut bytes, at) = (whole.clone(), at % whole.len());
+                bytes[at] ^= bits;
+                for bytes in [&bytes[..], &whole[..at]] {
+                    let Ok(Ok(facts)) = Block::decode(bytes).map(unpack) else { continue };
+                    for frame in facts.frames {
+                        let lengths = frame.columns.iter().map(|column| column.values.len());
+                        let mut lengths = lengths.chain([frame.interval_ms.len()]);
+                        prop_assert!(lengths.all(|length| length == frame.end_ms.len()));
+                    }
+                }
+            }
+        }
+
         #[test]
         fn any_frames_come_back_unchanged(rows in vec(any::<(i64, u32, i64)>(), 0..40), metric in 0..40) {
             let facts = Facts { frames: vec![frame(metric, &rows), frame(1, &rows)], ..Facts::default() };

@@ -10,7 +10,9 @@ use super::shelf::sync_path;
 
 const NAME: &str = "perstep advisor store";
 const VERSION: u32 = 1;
-const MARKER: &str = "FORMAT";
+pub const MARKER: &str = "FORMAT";
+/// The marker while a restore is under way.
+pub const UNFINISHED: &str = "perstep unfinished restore\n";
 const DRAFT: &str = "FORMAT.new";
 
 /// Holds the directory until it is dropped. A directory that is not this version's is left untouched:
@@ -51,6 +53,9 @@ pub fn claim(folder: &Path) -> Result<File> {
         Some(other) => bail!(
             "{shown} is in store format {other}, and this perstep reads format {VERSION}; upgrade perstep"
         ),
+        None if marker == UNFINISHED.as_bytes() => {
+            bail!("{shown} holds a restore that did not finish; empty it and restore again")
+        }
         None => {
             bail!("{shown} is not a perstep advisor store: its {MARKER} file names something else")
         }

@@ -22,7 +22,7 @@ use crate::store::Backlog;
 /// at start.
 const OLDEST: i64 = 15 * MINUTE;
 const LARGEST_BYTES: usize = 512 << 20;
-const BATCH: u8 = b'b';
+pub const BATCH: u8 = b'b';
 
 /// Where a batch is, and the times that it touches.
 #[derive(Clone, Copy, Debug)]
@@ -45,7 +45,7 @@ struct Writer {
 }
 
 pub struct Heads {
-    tier: Tier,
+    pub tier: Tier,
     writer: Mutex<Writer>,
     index: RwLock<Index>,
 }

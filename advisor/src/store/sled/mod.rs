@@ -9,10 +9,12 @@
 mod blocks;
 mod codec;
 mod database;
+mod export;
 mod format;
 #[cfg(test)]
 pub mod fuzz;
 mod head;
+mod load;
 mod room;
 mod shelf;
 mod summaries;
@@ -22,12 +24,14 @@ use std::collections::BTreeMap;
 use std::fs::File;
 use std::path::Path;
 use std::sync::atomic::{AtomicI64, Ordering};
+use std::sync::{RwLock, TryLockError};
 
 use anyhow::{Result, ensure};
 use perstep_config::Retention;
 use perstep_proto::v1::Batch;
 
 use self::blocks::Blocks;
+pub use self::codec::unpack;
 use self::head::Heads;
 use self::shelf::{Changes, Key, Shelf};
 use self::tier::Tier;
@@ -35,6 +39,7 @@ use super::{Backlog, Stale, Store};
 use crate::analysis::evidence::NodeMinute;
 use crate::analysis::facts;
 use crate::period::{DAY, Period};
+use crate::records::item::Kind;
 use crate::records::{Facts, JobRecord, NodeHour, NodeRecord, Sighting};
 
 /// The records in `meta`, beside the catalog of blocks.
@@ -55,6 +60,8 @@ pub struct SledStore {
     documents: Shelf,
     /// The day on which old jobs and nodes were last looked for.
     swept_day: AtomicI64,
+    /// Exports share it, and keep out the upkeep that moves and removes what they read.
+    exporting: RwLock<()>,
     /// Last, so that it is released after the databases have closed.
     _lock: File,
 }
@@ -74,7 +81,10 @@ fn summarised(meta: &Shelf) -> Result<i64> {
 impl SledStore {
     /// Opens the store in a folder, making it if need be.
     pub fn open(folder: &Path) -> Result<Self> {
-        let lock = format::claim(folder)?;
+        Self::open_claimed(folder, format::claim(folder)?)
+    }
+
+    fn open_claimed(folder: &Path, lock: File) -> Result<Self> {
         let meta = Shelf::open(&folder.join("meta"))?;
         let store = Self {
             heads: Heads::open(folder.join("head"), summarised(&meta)?)?,
@@ -84,6 +94,7 @@ impl SledStore {
             documents: Shelf::open(&folder.join("documents"))?,
             meta,
             swept_day: AtomicI64::new(i64::MIN),
+            exporting: RwLock::default(),
             _lock: lock,
         };
         shelf::sync_path(folder)?;
@@ -266,7 +277,19 @@ impl Store for SledStore {
         self.documents.scan(&prefix, &prefix.end(), |mut key, body| visit(key.text()?, body))
     }
 
+    fn export(&self, visit: &mut dyn FnMut(Kind) -> Result<()>) -> Result<()> {
+        self.export_to(visit)
+    }
+
+    fn load(&self, items: Vec<Kind>) -> Result<()> {
+        self.load_items(items)
+    }
+
     fn maintain(&self, now_ms: i64, retention: Retention) -> Result<()> {
+        let alone = self.exporting.try_write();
+        if matches!(alone, Err(TryLockError::WouldBlock)) {
+            return Ok(());
+        }
         // Retention comes first and waits on nothing, since it is what makes room.
         let (expired, sealed) = (self.expire(now_ms, retention), self.seal(now_ms));
         tracing::debug!("the store has had its upkeep");

@@ -57,6 +57,11 @@ impl Key {
 pub struct Fields<'a>(pub(super) &'a [u8]);
 
 impl<'a> Fields<'a> {
+    /// The key that has this tag and the fields not yet read.
+    pub fn key(&self, tag: u8) -> Key {
+        Key([&[tag], self.0].concat())
+    }
+
     pub fn number(&mut self) -> Result<i64> {
         let (bytes, rest) = self.0.split_first_chunk().context("a key is cut short")?;
         self.0 = rest;

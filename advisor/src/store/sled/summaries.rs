@@ -21,9 +21,9 @@ pub const LEDGER_PARTITION: i64 = WEEK;
 /// An old partition that is still being written, as by a backlog, stays until it has rested this long.
 const REST: i64 = HOUR;
 
-const MINUTE: u8 = b'm';
-const ROSTER: u8 = b'r';
-const LEDGER: u8 = b'l';
+pub const MINUTE: u8 = b'm';
+pub const ROSTER: u8 = b'r';
+pub const LEDGER: u8 = b'l';
 
 fn minute_key(node_id: &str, start_ms: i64) -> Key {
     Key::new(MINUTE).text(node_id).number(start_ms)
