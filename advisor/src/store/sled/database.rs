@@ -150,7 +150,10 @@ fn open(path: &Path) -> Result<Arc<Opened>> {
         Ok(Arc::new(opened))
     };
     catch_unwind(attempt)
-        .unwrap_or_else(|_| Err(anyhow::anyhow!("the storage engine failed; see the log")))
+        .unwrap_or_else(|panic| {
+            let said = panic.downcast_ref::<String>().map_or("see the log", String::as_str);
+            Err(anyhow::anyhow!("the storage engine failed: {said}"))
+        })
         .with_context(|| format!("cannot open {}", path.display()))
 }
 
