@@ -22,7 +22,8 @@ need_debian curl curl
 need_debian openssl openssl
 need_debian systemd-analyze systemd
 
-PERSTEP_TEST_PYTHON=$python cargo test --workspace --locked -- --ignored
+# Power cuts need loop devices, which containers lack: tests/faults.sh runs them.
+PERSTEP_TEST_PYTHON=$python cargo test --workspace --locked -- --ignored --skip power::
 "$python" -m unittest discover --start-directory tests/hardware
 systemd/verify.sh "${CARGO_TARGET_DIR:-target}/debug"
 tests/install.sh "${CARGO_TARGET_DIR:-target}/debug"
