@@ -45,6 +45,7 @@ else
 fi
 systemd/package.sh "$work/bin" "$work/packages"
 cp tests/install/packages.sh "$work/packages/check.sh"
+cp docs/deployment.md "$work/packages"
 
 for format in deb rpm; do
     unshare --mount --net --propagation private tests/install/overlay.sh "$work/scratch" "$work/packages" \

@@ -1,10 +1,12 @@
-"""Prints the jobs of the last week, the costliest first: costliest_jobs.py [HOST:PORT]
+"""Prints the jobs of the last week, the costliest first: costliest_jobs.py [HOST:PORT [DIR]]
 
+DIR is a folder of credentials with the read role. Without it there is no TLS.
 The messages come from the advisor by reflection, so nothing has to be generated.
 """
 
 import sys
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 import grpc
@@ -15,6 +17,20 @@ from grpc_reflection.v1alpha.proto_reflection_descriptor_database import (
 )
 
 SERVICE = "perstep.v1.QueryService"
+
+
+def connect(address: str, credentials: str | None = None) -> grpc.Channel:
+    """The folder holds `token`, or `tls.crt` and `tls.key`, and usually `ca.crt`."""
+    if credentials is None:
+        return grpc.insecure_channel(address)
+    files = {file.name: file.read_bytes() for file in Path(credentials).iterdir() if file.is_file()}
+    tls = grpc.ssl_channel_credentials(
+        files.get("ca.crt"), files.get("tls.key"), files.get("tls.crt")
+    )
+    if "token" in files:
+        token = grpc.access_token_call_credentials(files["token"].decode("utf-8-sig").strip())
+        tls = grpc.composite_channel_credentials(tls, token)
+    return grpc.secure_channel(address, tls)
 
 
 def pages(channel: grpc.Channel, name: str, **fields: Any) -> Iterator[Any]:
@@ -47,8 +63,8 @@ def figure(job: Any, field: str, form: str) -> str:
     return mark + form.format(found.value)
 
 
-def main(address: str = "127.0.0.1:7457") -> None:
-    with grpc.insecure_channel(address) as channel:
+def main(address: str = "127.0.0.1:7457", credentials: str | None = None) -> None:
+    with connect(address, credentials) as channel:
         for page in pages(channel, "ListJobs"):
             for job in page.jobs:
                 cost = figure(job, "cost_usd", "${:,.2f}")
@@ -60,6 +76,8 @@ def main(address: str = "127.0.0.1:7457") -> None:
 
 if __name__ == "__main__":
     try:
-        main(*sys.argv[1:2])
+        main(*sys.argv[1:3])
     except grpc.RpcError as error:
         sys.exit(f"the advisor did not answer: {error}")
+    except OSError as error:
+        sys.exit(f"cannot read the credentials: {error}")

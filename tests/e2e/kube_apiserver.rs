@@ -2,13 +2,16 @@
 
 use std::fs;
 use std::net::{Ipv4Addr, TcpListener};
+use std::path::Path;
 use std::process::Command;
 
+use base64::prelude::*;
 use fake_kube::{FakeNode, Pod, owner};
 use fake_nvml::{FakeNvml, Gpu, Script};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
+use crate::access::Credentials;
 use crate::kubernetes::agent;
 use crate::rig::*;
 
@@ -95,10 +98,35 @@ impl ControlPlane {
         assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
     }
 
-    /// A file of one of the manifests' ConfigMaps.
-    fn settings(&self, map: &str, file: &str) -> String {
-        let map = self.call(&format!("{OURS}/configmaps/{map}"), None).unwrap();
-        map["data"][file].as_str().unwrap().into()
+    /// The settings of the workload of this kind and name. The manual's command makes its Secret from
+    /// `folder`, and the settings name a copy of that Secret where they named its mount.
+    fn settings(&self, kind: &str, name: &str, file: &str, folder: &Path) -> String {
+        let kubectl = |words: &str| {
+            let line =
+                format!("kubectl --kubeconfig=kubeconfig --cache-dir=cache -n perstep {words}");
+            let output = self.command(&line).output().unwrap();
+            assert!(output.status.success(), "{output:?}");
+            output.stdout
+        };
+        kubectl(&format!("create secret generic {name} --from-file {}", folder.display()));
+        let workload: Value =
+            serde_json::from_slice(&kubectl(&format!("get {kind} {name} -o json"))).unwrap();
+        let pod = &workload["spec"]["template"]["spec"];
+        let volume =
+            items(&pod["volumes"]).iter().find(|it| it["secret"]["secretName"] == name).unwrap();
+        let mounts = items(&pod["containers"][0]["volumeMounts"]);
+        let mount = mounts.iter().find(|it| it["name"] == volume["name"]).unwrap();
+
+        let copy = self.folder.path().join(name);
+        fs::create_dir(&copy).unwrap();
+        let secret = self.call(&format!("{OURS}/secrets/{name}"), None).unwrap();
+        for (key, data) in secret["data"].as_object().unwrap() {
+            fs::write(copy.join(key), BASE64_STANDARD.decode(data.as_str().unwrap()).unwrap())
+                .unwrap();
+        }
+        let map = self.call(&format!("{OURS}/configmaps/{name}"), None).unwrap();
+        let text = map["data"][file].as_str().unwrap();
+        text.replace(&mount["mountPath"].to_string(), &format!("{copy:?}"))
     }
 
     fn token_for_the_agent(&self) -> String {
@@ -171,15 +199,23 @@ fn the_pods_that_a_real_job_controller_makes_are_one_job_of_their_cron_jobs_work
     fs::write(&token_file, token).unwrap();
     // Both daemons run on the manifests' settings. The rig's flags keep them on loopback.
     let paths = format!("{}token_file = {token_file:?}\nca_file = {ca_file:?}", node.settings());
-    let shipped = plane.settings("perstep-agent", "agent.toml");
+    let fleet = Credentials::create();
+    let shipped = plane.settings("daemonset", "perstep-agent", "agent.toml", &fleet.path("agent"));
     let settings = shipped.replace("https://kubernetes.default.svc", &plane.url);
     assert_ne!(settings, shipped);
-    let advisor = Advisor::start(&plane.settings("perstep", "advisor.toml"));
+    let advisor = Advisor::start(&plane.settings(
+        "statefulset",
+        "perstep",
+        "advisor.toml",
+        &fleet.path("advisor"),
+    ));
     let nvml = FakeNvml::new(&Script::new(gpus));
     let _agent = agent(&advisor, "node.a", &nvml, &settings.replace("[kubernetes]", &paths));
 
+    let read = fleet.path("read");
+    let words = ["jobs", "--credentials", read.to_str().unwrap()];
     let jobs = wait_for("a job", || {
-        Some(items(&advisor.ask(&["jobs"])["jobs"]).to_vec()).filter(|jobs| !jobs.is_empty())
+        Some(items(&advisor.ask(&words)["jobs"]).to_vec()).filter(|jobs| !jobs.is_empty())
     });
     let [job] = &jobs[..] else { panic!("{jobs:#?}") };
     let names = [&job["launcher_id"], &job["workload"]];

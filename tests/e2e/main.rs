@@ -2,7 +2,7 @@
 //!
 //! They need both binaries built, which `cargo test --workspace` does.
 
-#[allow(dead_code)]
+mod access;
 mod backup;
 mod clock;
 mod compare;

@@ -27,6 +27,7 @@ pub fn binary(name: &str) -> Command {
     assert!(path.exists(), "{} is not built; use `cargo test --workspace`", path.display());
     let mut command = Command::new(path);
     command.stdin(Stdio::null()).env_remove("NOTIFY_SOCKET").env_remove("PERSTEP_LOG");
+    command.env_remove("PERSTEP_CREDENTIALS");
     command
 }
 
@@ -144,8 +145,8 @@ impl Advisor {
         let process = Process::start(
             Self::command(folder.path(), "127.0.0.1:0").envs(variables.iter().copied()),
         );
-        let address =
-            process.line_after("listening on http://").split(',').next().unwrap().to_owned();
+        let url = process.line_after("listening on ");
+        let address = url.split(['/', ',']).nth(2).unwrap().to_owned();
         Self { process, address, folder }
     }
 
@@ -181,9 +182,7 @@ impl Advisor {
     /// An agent that reports here as `node`, and finds `nvml` as its NVIDIA library.
     pub fn agent(&self, node: &str, nvml: &FakeNvml, flags: &[&str]) -> Process {
         let mut command = binary("perstep-agent");
-        command
-            .args(["--advisor", &format!("http://{}", self.address), "--node", node])
-            .args(flags);
+        command.args(["--advisor", &self.address, "--node", node]).args(flags);
         Process::start(command.arg("--state-dir").arg(self.path(node)).envs(nvml.env()))
     }
 }

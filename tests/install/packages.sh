@@ -45,12 +45,21 @@ done
 [[ $(man -l /usr/share/man/man1/perstep-serve.1.gz) == *--data-dir* ]]
 [[ $(man -l /usr/share/man/man1/perstep-agent.1.gz) == *--state-dir* ]]
 
-# Each daemon starts as its unit starts it, and leaves its data where the manual says.
+# Becomes a daemon, with the command, the user and the capability to read that its unit gives it.
+as_unit() {
+    local unit=/usr/lib/systemd/system/$1.service command caps=-all
+    read -ra command < <(sed -n 's/^ExecStart=//p' "$unit")
+    if grep -q '^AmbientCapabilities=.*CAP_DAC_READ_SEARCH' "$unit"; then
+        caps=+dac_read_search
+    fi
+    XDG_STATE_HOME=/var/lib exec timeout 60 setpriv --reuid "$1" --regid "$1" --clear-groups \
+        --inh-caps "$caps" --ambient-caps "$caps" "${command[@]}"
+}
+
+# Each daemon starts with no settings, and leaves its data where the manual says.
 start_and_stop() {
-    local command said
-    read -ra command < <(sed -n 's/^ExecStart=//p' "/usr/lib/systemd/system/$1.service")
-    XDG_STATE_HOME=/var/lib timeout 60 setpriv --reuid "$1" --regid "$1" --clear-groups \
-        "${command[@]}" "${@:3}" 2>/run/said &
+    local said
+    as_unit "$1" 2>/run/said &
     until [[ -e /var/lib/$1/$2 ]]; do
         said=$(</run/said)
         kill -0 $! || { echo "$said" >&2 && return 1; }
@@ -62,6 +71,23 @@ start_and_stop() {
 : >/run/said
 start_and_stop perstep FORMAT
 start_and_stop perstep-agent spool/FORMAT
+
+# The manual's own commands secure a fleet of one node. This root has only a loopback network.
+manual() {
+    sed -n '/^## From packages/,/^###/s/^sudo //p' deployment.md | grep -v '^apt ' | sed 's/ADVISOR/127.0.0.2/'
+}
+manual | grep -v '^perstep nodes' | bash -e >/run/said
+grep -qx "enable --now perstep-agent" /run/asked
+as_unit perstep &
+advisor=$!
+as_unit perstep-agent &
+until [[ $(manual | grep '^perstep nodes' | bash -e 2>/dev/null) == *"$HOSTNAME"* ]]; do
+    kill -0 $advisor $!
+    sleep 1
+done
+[[ $(perstep nodes 2>&1 || true) == *"requires TLS"* ]]
+kill $advisor $!
+wait $advisor $!
 
 if [[ $2 == yes ]]; then
     perstep demo --exit | tee /run/demo.txt | grep -i simulated

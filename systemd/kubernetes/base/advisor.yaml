@@ -6,8 +6,7 @@ data:
   # config/examples/advisor.toml has every key.
   advisor.toml: |
     listen = "0.0.0.0:7457"
-    # The NetworkPolicy below limits who can reach the port.
-    insecure_plaintext = true
+    credentials = "/run/perstep/credentials"
     # Below the volume's root, where lost+found lies.
     data_dir = "/var/lib/perstep/store"
 ---
@@ -20,7 +19,7 @@ spec:
   ports:
     - {name: perstep, port: 7457}
 ---
-# Whoever reaches the port can read and add data. Add your Prometheus and your proxy here.
+# A second fence, beside the credentials. Add your Prometheus and your proxy here.
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy
 metadata:
@@ -65,6 +64,7 @@ spec:
           command: [perstep, serve, --config, /etc/perstep/advisor.toml]
           ports:
             - {name: perstep, containerPort: 7457}
+          # The kubelet probes without TLS, so the health check alone needs none.
           # A start after a crash may have storage work to finish.
           startupProbe: {grpc: {port: 7457}, periodSeconds: 5, failureThreshold: 60}
           readinessProbe: {grpc: {port: 7457}, timeoutSeconds: 5}
@@ -77,10 +77,14 @@ spec:
             capabilities: {drop: [ALL]}
           volumeMounts:
             - {name: config, mountPath: /etc/perstep, readOnly: true}
+            # The whole folder, since a subPath would not follow changes to the Secret.
+            - {name: credentials, mountPath: /run/perstep/credentials, readOnly: true}
             - {name: data, mountPath: /var/lib/perstep}
             - {name: tmp, mountPath: /tmp}
       volumes:
         - {name: config, configMap: {name: perstep}}
+        # docs/deployment.md makes the Secret. The advisor reads it through fsGroup.
+        - {name: credentials, secret: {secretName: perstep, defaultMode: 0440}}
         - {name: tmp, emptyDir: {}}
   volumeClaimTemplates:
     - metadata:

@@ -5,7 +5,8 @@ metadata:
 data:
   # config/examples/agent.toml has every key.
   agent.toml: |
-    advisor = "http://perstep:7457"
+    advisor = "https://perstep:7457"
+    credentials = "/run/perstep/credentials"
 
     [kubernetes]
     api = "https://kubernetes.default.svc"
@@ -88,13 +89,17 @@ spec:
             readOnlyRootFilesystem: true
           volumeMounts:
             - {name: config, mountPath: /etc/perstep, readOnly: true}
+            # The whole folder, since a subPath would not follow changes to the Secret.
+            - {name: credentials, mountPath: /run/perstep/credentials, readOnly: true}
             - {name: state, mountPath: /var/lib/perstep-agent}
-            - {name: logs, mountPath: /var/log, readOnly: true}
+            - {name: logs, mountPath: /var/log/pods, readOnly: true}
             # The folder, since the kubelet makes the socket anew when it restarts.
             - {name: pod-resources, mountPath: /var/lib/kubelet/pod-resources, readOnly: true}
       volumes:
         - {name: config, configMap: {name: perstep-agent}}
+        # docs/deployment.md makes the Secret. Until then the agent spools.
+        - {name: credentials, secret: {secretName: perstep-agent, defaultMode: 0400, optional: true}}
         # The node's id and the spool outlive the pod.
         - {name: state, hostPath: {path: /var/lib/perstep-agent, type: DirectoryOrCreate}}
-        - {name: logs, hostPath: {path: /var/log, type: Directory}}
+        - {name: logs, hostPath: {path: /var/log/pods, type: Directory}}
         - {name: pod-resources, hostPath: {path: /var/lib/kubelet/pod-resources, type: Directory}}

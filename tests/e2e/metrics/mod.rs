@@ -12,7 +12,7 @@ use rustix::process::Signal;
 use crate::rig::*;
 
 /// The body of the answer, whatever its status.
-fn get(address: &str, path: &str) -> Option<String> {
+pub fn get(address: &str, path: &str) -> Option<String> {
     let (mut stream, mut answer) = (TcpStream::connect(address).ok()?, String::new());
     write!(stream, "GET {path} HTTP/1.0\r\nHost: {address}\r\n\r\n").ok()?;
     stream.read_to_string(&mut answer).ok()?;
