@@ -4,23 +4,17 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, anyhow};
+use perstep_proto::transport::certificates;
+use tokio_rustls::rustls::crypto;
 use tokio_rustls::rustls::pki_types::CertificateDer;
-use tokio_rustls::rustls::pki_types::pem::PemObject;
-use tokio_rustls::rustls::{RootCertStore, crypto};
 use ureq::tls::{Certificate, RootCerts, TlsConfig};
 
 /// The certificates of a PEM file, which must hold at least one.
 pub fn authorities(ca_file: &Path) -> Result<Vec<CertificateDer<'static>>> {
     let shown = ca_file.display();
     let pem = std::fs::read(ca_file).with_context(|| format!("cannot read {shown}"))?;
-    let found: Vec<_> = CertificateDer::pem_slice_iter(&pem)
-        .collect::<Result<_, _>>()
-        .map_err(|_| anyhow!("{shown} is a damaged PEM file"))?;
-    ensure!(!found.is_empty(), "{shown} holds no PEM certificate");
-    let (_, unusable) = RootCertStore::empty().add_parsable_certificates(found.iter().cloned());
-    ensure!(unusable == 0, "{shown} holds a damaged certificate");
-    Ok(found)
+    certificates(ca_file, &pem).map_err(anyhow::Error::msg)
 }
 
 /// A blocking client that trusts the system's authorities and those in `ca_file`, and gives each
