@@ -6,7 +6,9 @@ use perstep_config::prices::Provider;
 use perstep_config::text::printable;
 use perstep_proto::transport::Connection;
 use perstep_proto::v1::ingest_service_client::IngestServiceClient;
-use perstep_proto::v1::{Batch, Grouping, PushRequest};
+use perstep_proto::v1::query_service_client::QueryServiceClient;
+use perstep_proto::v1::{Batch, Grouping, ListExemptionsRequest, PushRequest};
+use tonic::{Code, Response, Status};
 
 use super::client::{Client, answer, next};
 use super::remote::Remote;
@@ -42,6 +44,17 @@ pub async fn run(args: Args) -> Result<()> {
     history::import(args.history, defaults, &args.advisor).await
 }
 
+/// The advisor names the role of the one call, which is not enough for an import.
+fn admitted<T>(outcome: Result<Response<T>, Status>) -> Result<()> {
+    if let Err(status) = &outcome
+        && matches!(status.code(), Code::Unauthenticated | Code::PermissionDenied)
+    {
+        let why = printable(status.message().split("; this needs").next().unwrap_or_default());
+        bail!("{why}; an import needs the admin role, so give --credentials that role's folder");
+    }
+    answer(outcome).map(drop)
+}
+
 /// Gives batches to an advisor.
 pub struct Sender {
     ingest: IngestServiceClient<Connection>,
@@ -51,8 +64,13 @@ pub struct Sender {
 impl Sender {
     pub async fn connect(advisor: &Remote) -> Result<Self> {
         let connection = advisor.connect().await?;
-        let queries = Client::over(connection.clone(), Some(wall_ms() - MINUTE));
-        Ok(Self { ingest: IngestServiceClient::new(connection), queries })
+        // Tried first, so that a role with only one of the two rights leaves no half of an import.
+        let mut ingest = IngestServiceClient::new(connection.clone());
+        admitted(ingest.push(tokio_stream::empty()).await)?;
+        let request = ListExemptionsRequest { page_size: 1, ..Default::default() };
+        admitted(QueryServiceClient::new(connection.clone()).list_exemptions(request).await)?;
+        let queries = Client::over(connection, Some(wall_ms() - MINUTE));
+        Ok(Self { ingest, queries })
     }
 
     /// Returns once the batches are durable and, unless the advisor is busy with a larger backlog,

@@ -88,7 +88,7 @@ impl Secured {
     fn wait_for_node(&self, node: &str) {
         wait_for(node, || {
             let nodes = json(&mut self.client("read", &["nodes", "--json"]));
-            items(&nodes["nodes"]).iter().any(|it| it["name"] == node).then_some(())
+            items(&nodes["nodes"]).iter().any(|it| it["info"]["name"] == node).then_some(())
         });
     }
 }

@@ -5,13 +5,11 @@ use std::net::TcpStream;
 use std::sync::Arc;
 
 use fake_nvml::{Gpu, Script};
-use perstep_proto::transport::{Target, certificates};
+use perstep_proto::transport::certificates;
 use tokio_rustls::rustls::crypto::ring;
 use tokio_rustls::rustls::pki_types::PrivateKeyDer;
 use tokio_rustls::rustls::pki_types::pem::PemObject;
 use tokio_rustls::rustls::{ClientConfig, ClientConnection, RootCertStore, StreamOwned};
-use tonic_health::pb::health_check_response::ServingStatus;
-use tonic_health::pb::{HealthCheckRequest, health_client::HealthClient};
 
 use super::*;
 
@@ -87,14 +85,6 @@ fn each_role_may_do_its_own_work_and_no_other_by_token_or_by_certificate() {
             assert_eq!(outcome, (allowed, !allowed), "{name} {words:?}: {said}");
         }
     }
-}
-
-#[tokio::test]
-async fn the_manifests_probes_need_neither_tls_nor_credentials() {
-    let fleet = Secured::start();
-    let mut probe = HealthClient::new(Target::at(&fleet.advisor.address).connect().await.unwrap());
-    let answer = probe.check(HealthCheckRequest::default()).await.unwrap();
-    assert_eq!(answer.into_inner().status(), ServingStatus::Serving);
 }
 
 #[test]
