@@ -20,7 +20,7 @@ pub(super) struct Address {
     pub tls: bool,
     /// With its brackets, if it is an IPv6 address.
     host: String,
-    port: u16,
+    pub port: u16,
 }
 
 impl Address {

@@ -1,16 +1,19 @@
 //! A connection to the advisor, which every generated client can be built on.
 
+use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
 use tokio::time::timeout;
 use tonic::body::Body;
 use tonic::codegen::http::header::AUTHORIZATION;
-use tonic::codegen::http::{HeaderValue, Request, Response};
+use tonic::codegen::http::{Request, Response};
 use tonic::codegen::{BoxFuture, Service};
 use tonic::transport::Channel;
 
-use super::Fault;
+use super::address::Address;
+use super::credentials::Credentials;
+use super::{Fault, greeting};
 
 /// How long one call, or the next message of a stream, may take. Pings find a dead advisor far
 /// sooner, so this only has to end the wait for one that is alive and stuck, and can leave room
@@ -21,13 +24,13 @@ pub const ANSWER_DEADLINE: Duration = Duration::from_secs(600);
 #[derive(Clone)]
 pub struct Connection {
     channel: Channel,
-    authorization: Option<HeaderValue>,
+    made_with: Arc<(Address, Credentials)>,
     deadline: Duration,
 }
 
 impl Connection {
-    pub(super) fn new(channel: Channel, authorization: Option<HeaderValue>) -> Self {
-        Self { channel, authorization, deadline: ANSWER_DEADLINE }
+    pub(super) fn new(channel: Channel, address: Address, credentials: Credentials) -> Self {
+        Self { channel, made_with: Arc::new((address, credentials)), deadline: ANSWER_DEADLINE }
     }
 }
 
@@ -41,12 +44,19 @@ impl Service<Request<Body>> for Connection {
     }
 
     fn call(&mut self, mut request: Request<Body>) -> Self::Future {
-        request.headers_mut().extend(self.authorization.clone().map(|it| (AUTHORIZATION, it)));
+        let (made_with, deadline) = (self.made_with.clone(), self.deadline);
+        request
+            .headers_mut()
+            .extend(made_with.1.authorization.clone().map(|it| (AUTHORIZATION, it)));
         let answer = self.channel.call(request);
-        let deadline = self.deadline;
         Box::pin(async move {
             let answer = timeout(deadline, answer).await.map_err(|_| Fault::silence(deadline))?;
-            answer.map_err(|error| Fault::of_transport(&error))
+            let fault = match answer {
+                Ok(response) => return Ok(response),
+                Err(error) => Fault::of_transport(&error),
+            };
+            let (address, credentials) = &*made_with;
+            Err(greeting::reason(address, credentials).await.unwrap_or(fault))
         })
     }
 }

@@ -22,8 +22,9 @@ const SHORTEST_TOKEN: usize = 32;
 #[derive(Default)]
 pub(super) struct Credentials {
     pub authorization: Option<HeaderValue>,
-    identity: Option<Identity>,
-    roots: Option<RootCertStore>,
+    /// The certificates and the key, in PEM.
+    pub identity: Option<(Vec<u8>, Vec<u8>)>,
+    pub roots: Option<RootCertStore>,
     folder: PathBuf,
 }
 
@@ -48,7 +49,7 @@ impl Credentials {
             return Err(format!("{shown} is the advisor's own folder"));
         }
         let identity = match (optional(&at("tls.crt"))?, optional(&at("tls.key"))?) {
-            (Some(chain), Some(key)) => Some(Identity::from_pem(chain, key)),
+            (Some(chain), Some(key)) => Some((chain, key)),
             (None, None) => None,
             _ => return Err(format!("{shown} holds only one of tls.crt and tls.key")),
         };
@@ -72,7 +73,8 @@ impl Credentials {
             Some(own) => ClientTlsConfig::new().trust_anchors(own.roots.clone()),
             None => ClientTlsConfig::new().with_native_roots(),
         };
-        self.identity.iter().cloned().fold(config, ClientTlsConfig::identity)
+        let identity = self.identity.iter().map(|(chain, key)| Identity::from_pem(chain, key));
+        identity.fold(config, ClientTlsConfig::identity)
     }
 
     /// Why the settings from [`Self::tls`] were not accepted.

@@ -14,14 +14,13 @@ const RENEW: &str = "check this machine's clock, and renew the advisor's tls.crt
 const REISSUE: &str = "replace tls.crt and tls.key in the credentials folder with a valid pair \
     from an authority in the advisor's clients.crt";
 
-/// What rustls or h2 says, what that means, and what to do. Their errors are matched as text, since
+/// What rustls or tonic says, what that means, and what to do. Their errors are matched as text, since
 /// the HTTP/2 layer keeps no more of them.
 const SIGNS: [(&str, &str, &str); 11] = [
-    // A proxy that ends TLS answers plain HTTP/2 with an alert, or in HTTP/1.
     (
-        "frame with invalid size",
-        "it does not speak plain gRPC",
-        "check the port, or write the address with https://",
+        "not negotiated",
+        "it does not speak gRPC",
+        "check the port, and that any proxy passes HTTP/2",
     ),
     (
         "corrupt message",
@@ -74,7 +73,7 @@ impl Fault {
         }
         match SIGNS.iter().find(|(sign, ..)| said.contains(sign)) {
             Some((_, cause, remedy)) => Self::lasting(*cause, remedy),
-            None => Self::passing(said),
+            None => Self::passing(said.trim_end_matches('.')),
         }
     }
 }

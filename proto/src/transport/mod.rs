@@ -4,6 +4,7 @@ mod address;
 mod connection;
 mod credentials;
 mod fault;
+mod greeting;
 mod target;
 
 use std::time::Duration;

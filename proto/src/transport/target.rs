@@ -48,7 +48,7 @@ impl Target {
             endpoint = endpoint.tls_config(tls).map_err(|error| credentials.refused(&error))?;
         }
         let channel = endpoint.connect().await.map_err(|error| Fault::of_transport(&error))?;
-        Ok(Connection::new(channel, credentials.authorization))
+        Ok(Connection::new(channel, address, credentials))
     }
 
     fn prepare(&self) -> Result<(Address, Credentials), Fault> {

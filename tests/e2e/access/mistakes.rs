@@ -64,6 +64,10 @@ fn missing_wrong_and_unreadable_credentials_are_named() {
         own.assemble(name, &[files, vec![own.path("read/ca.crt")]].concat());
         assert_both_say(&fleet.advisor.address, &own.path(name), &clock, words);
     }
+    // The refusal races with the first request.
+    for _ in 0..20 {
+        assert_refused(&mut fleet.client("foreign", &["jobs"]), "client certificate's authority");
+    }
     assert_both_say(&fleet.advisor.address, &own.path("absent"), &clock, "cannot read");
 }
 
