@@ -33,6 +33,7 @@ mod simulation;
 mod store;
 mod summariser;
 mod supervise;
+mod timekeeper;
 #[cfg(test)]
 mod trial;
 mod web;

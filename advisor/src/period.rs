@@ -72,6 +72,18 @@ pub fn coalesce(mut periods: Vec<Period>) -> Vec<Period> {
     periods
 }
 
+/// What is left of `time` without any of `taken`.
+pub fn without(time: Period, taken: impl Iterator<Item = Period>) -> Vec<Period> {
+    let mut taken: Vec<Period> = taken.filter_map(|part| part.overlap(time)).collect();
+    taken.sort_unstable();
+    let (mut left, mut from) = (Vec::new(), time.from);
+    for part in taken.into_iter().chain([Period::new(time.to, time.to)]) {
+        left.extend(Some(Period::new(from, part.from)).filter(|free| free.ms() > 0));
+        from = from.max(part.to);
+    }
+    left
+}
+
 pub fn floor(time: i64, unit: i64) -> i64 {
     time - time.rem_euclid(unit)
 }

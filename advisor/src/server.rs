@@ -29,6 +29,7 @@ use crate::metrics::{Intake, Metrics};
 use crate::store::Store;
 use crate::store::sled::SledStore;
 use crate::summariser::Summariser;
+use crate::timekeeper::Timekeeper;
 use crate::web;
 
 /// How often new facts are summarised and the store is maintained.
@@ -67,6 +68,7 @@ impl Advisor {
             .with_context(|| format!("cannot listen on {listen}"))?;
         let address = listener.address;
         let (connections, accepting) = listener.split();
+        let time = Arc::new(Timekeeper::open(&*store)?);
         let summariser = Arc::new(Summariser::new(store.clone()));
         let api = Api::new(store.clone(), summariser.clone(), config.clone());
         let weekly = Arc::new(Weekly::new(store.clone(), summariser.clone()));
@@ -87,8 +89,12 @@ impl Advisor {
                 .register_encoded_file_descriptor_set(DESCRIPTORS)
                 .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
         };
-        let ingest =
-            IngestServiceServer::new(Ingest::start(store.clone(), intake, stopping.clone()));
+        let ingest = IngestServiceServer::new(Ingest::start(
+            store.clone(),
+            intake,
+            time.clone(),
+            stopping.clone(),
+        ));
         let grpc = Routes::new(health_service.max_decoding_message_size(HEALTH_REQUEST_BYTES))
             .add_service(AdminServiceServer::new(Admin::new(store.clone())))
             .add_service(reflection().build_v1()?)
@@ -115,11 +121,14 @@ impl Advisor {
             .serve_with_incoming_shutdown(connections, stopping.clone().cancelled_owned());
 
         background(&stopping, accepting);
-        background(&stopping, upkeep(summariser.clone(), config.clone()));
+        background(
+            &stopping,
+            upkeep(store.clone(), summariser.clone(), time.clone(), config.clone()),
+        );
         background(&stopping, metrics.run());
         background(&stopping, watchdog(store.clone()));
-        background(&stopping, reviews(api.clone()));
-        background(&stopping, weekly.clone().run(config.clone()));
+        background(&stopping, reviews(api.clone(), time.clone()));
+        background(&stopping, weekly.clone().run(config.clone(), time));
         Ok(Self {
             address,
             scheme,
@@ -157,16 +166,22 @@ fn background(stopping: &CancellationToken, task: impl Future<Output = ()> + Sen
     tokio::spawn(stopping.clone().run_until_cancelled_owned(task));
 }
 
-async fn upkeep(summariser: Arc<Summariser>, config: watch::Receiver<AdvisorConfig>) {
+async fn upkeep(
+    store: Arc<dyn Store>,
+    summariser: Arc<Summariser>,
+    time: Arc<Timekeeper>,
+    config: watch::Receiver<AdvisorConfig>,
+) {
     let mut ticks = interval(UPKEEP);
     ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
     loop {
         ticks.tick().await;
         let (summariser, retention) = (summariser.clone(), config.borrow().retention);
+        let (store, time) = (store.clone(), time.clone());
         let pass = spawn_blocking(move || {
             // Retention goes ahead even when summarising fails, since it is what makes room.
             let summarised = summariser.catch_up();
-            summariser.maintain(wall_ms(), retention).and(summarised)
+            summariser.maintain(time.now_ms(), retention).and(summarised).and(time.keep(&*store))
         });
         if let Err(error) = pass.await.unwrap_or_else(|panic| Err(panic.into())) {
             tracing::error!("upkeep of the store failed, and will be tried again: {error:#}");
@@ -174,12 +189,12 @@ async fn upkeep(summariser: Arc<Summariser>, config: watch::Receiver<AdvisorConf
     }
 }
 
-async fn reviews(api: Api) {
+async fn reviews(api: Api, time: Arc<Timekeeper>) {
     // The first waits for agents to return and for their backlog to be summarised.
     sleep(REVIEW / 3).await;
     loop {
         let began = Instant::now();
-        if let Err(status) = api.review(wall_ms()).await {
+        if let Err(status) = api.review(time.now_ms()).await {
             tracing::error!("the advice was not remembered, and will be tried again: {status}");
         }
         sleep(REVIEW.max(began.elapsed() * REVIEW_REST)).await;

@@ -1,7 +1,12 @@
 //! The agent's two clocks. Sources use only the first, which never jumps.
 
+use std::path::Path;
+
 use jiff::Timestamp;
 use rustix::time::{ClockId, clock_gettime};
+
+/// A reading of both clocks that took longer was interrupted.
+const LONGEST_READING_MS: i64 = 20;
 
 /// Milliseconds since boot, suspension included.
 pub fn uptime_ms() -> i64 {
@@ -17,4 +22,19 @@ pub fn wall_ms() -> i64 {
 /// The CPU time that the calling thread has used.
 pub(crate) fn thread_cpu_time() -> std::time::Duration {
     clock_gettime(ClockId::ThreadCPUTime).try_into().unwrap_or_default()
+}
+
+/// The Unix time of the boot by the wall clock. NTP slews both clocks alike, so only a step of the
+/// wall clock changes it.
+pub fn booted_ms() -> i64 {
+    let measure = || {
+        let (before, wall, after) = (uptime_ms(), wall_ms(), uptime_ms());
+        (after - before <= LONGEST_READING_MS).then_some(wall - before)
+    };
+    measure().or_else(measure).unwrap_or_else(|| wall_ms() - uptime_ms())
+}
+
+/// Names the boot that [`uptime_ms`] counts from. Empty when the kernel does not say.
+pub fn boot_id() -> String {
+    crate::node::boot_id(Path::new("/"))
 }

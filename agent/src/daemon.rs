@@ -11,12 +11,13 @@ use perstep_config::{AgentConfig, service};
 use tokio::sync::watch;
 use tokio::time::timeout;
 
+use crate::dates::Dates;
 use crate::job::Scope;
-use crate::node;
 use crate::release::{self, Warden};
 use crate::sampler::{Present, Sampler};
 use crate::spool::Spool;
 use crate::uplink::Courier;
+use crate::{clock, node};
 
 /// Longer than the last look and the last attempt to send together. Only a dead disk takes it.
 const LONGEST_STOP: Duration = Duration::from_secs(20);
@@ -34,8 +35,13 @@ pub async fn run(
 ) -> anyhow::Result<()> {
     let termination = service::termination().context("cannot handle signals")?;
     // The spool's lock guards the node's id too.
-    let spool = Spool::open(&spool_dir(&config), u64::MAX)?;
-    let node_id = node::lasting_id(&config.state_dir)?;
+    let mut spool = Spool::open(&spool_dir(&config), u64::MAX)?;
+    let node::Identity { id: node_id, copied } = node::identify(&config.state_dir, Path::new("/"))?;
+    if copied {
+        // Its batches name the node that made them, but its losses would be taken for ours.
+        spool.forget_losses();
+    }
+    let dates = Dates::open(&config.state_dir, clock::boot_id());
     let must_restart = Warden::new(&config.state_dir).watch()?;
     let sampler = Sampler::start(Scope::Machine, &config, &node_id)?;
     tracing::info!("node {} is sending to {}", sampler.node.name, config.target());
@@ -50,7 +56,7 @@ pub async fn run(
         watcher.inspect_err(|error| tracing::warn!("{error}; edits need a restart")).ok()
     });
 
-    let (courier, mut ended) = Courier::start(spool, settings.clone())?;
+    let (courier, mut ended) = Courier::start(spool, dates, settings.clone())?;
     let (stop, stopped) = mpsc::channel();
     let mut said = Said::default();
     let after_tick = move |sampler: &mut Sampler| {

@@ -7,6 +7,7 @@ mod check;
 pub mod cli;
 pub mod clock;
 pub mod daemon;
+mod dates;
 mod embed;
 #[cfg(test)]
 mod fuzz;

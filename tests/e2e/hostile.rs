@@ -97,8 +97,13 @@ pub fn batch(ago_ms: i64) -> Batch {
 /// Gives the refusal.
 pub fn send(advisor: &Advisor, batch: Batch) -> Option<String> {
     let sent_ms = jiff::Timestamp::now().as_millisecond();
-    let health =
-        AgentHealth { sent_ms, spool_bytes: 1, spool_max_bytes: 9, spool_batches: Some(1) };
+    let health = AgentHealth {
+        sent_ms,
+        spool_bytes: 1,
+        spool_max_bytes: 9,
+        spool_batches: Some(1),
+        correction_ms: 0,
+    };
     tokio::runtime::Runtime::new().unwrap().block_on(async {
         let address = format!("http://{}", advisor.address);
         let mut client = IngestServiceClient::connect(address).await.unwrap();

@@ -21,6 +21,7 @@ mod kubernetes;
 mod launchers;
 mod logs;
 mod metrics;
+mod nodes;
 mod one_shot;
 mod ranks;
 mod recordings;

@@ -150,7 +150,7 @@ impl Advisor {
         Self { process, address, folder }
     }
 
-    fn command(folder: &Path, address: &str) -> Command {
+    pub fn command(folder: &Path, address: &str) -> Command {
         let mut command = binary("perstep");
         command.args([
             "serve",

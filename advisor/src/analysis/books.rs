@@ -10,7 +10,7 @@ use super::account::Account;
 use super::course::Course;
 use super::facts::join_sightings;
 use super::jobs::Jobs;
-use super::silences;
+use super::namesakes;
 use super::twins::Twins;
 use crate::period::{MINUTE, Period};
 use crate::records::{Condition, Entry, JobRecord, NodeHour, NodeRecord, Rank, StepTally};
@@ -73,6 +73,8 @@ pub struct NodeBook {
     pub account: Account,
     /// Its unallocated device-seconds after the last hour in which any device was held or busy.
     pub lately_free_seconds: f64,
+    /// What is wrong with its clock or its identity.
+    pub warnings: Vec<String>,
     /// When it was retired or replaced, if it has been.
     pub ended_ms: Option<i64>,
 }
@@ -172,16 +174,18 @@ impl<'a> Books<'a> {
             other_runs: BTreeMap::new(),
         };
         let mut pasts = Vec::new();
-        for (replaced, record) in silences::replaced_at(&nodes).into_iter().zip(nodes) {
+        for (kin, record) in namesakes::kin(&nodes, period).into_iter().zip(nodes) {
+            let replaced = kin.replaced_ms;
             let heard = record.life().and_then(|life| life.overlap(period));
             books.observed = books.observed.into_iter().chain(heard).reduce(Period::hull);
             let ended_ms = books.retired_at(&record).into_iter().chain(replaced).min();
-            books.add_silences(&record, heard.is_some(), ended_ms, &twins);
+            books.add_silences(&record, heard.is_some(), ended_ms, &twins, &kin.elsewhere);
             let id = record.id().to_owned();
             if let Some(twin) = books.shown_as.get(&id) {
                 pasts.push((twin.clone(), record.sightings));
             } else if heard.is_some() || books.nodes.contains_key(&id) {
                 let node = books.nodes.entry(id).or_default();
+                node.warnings = record.warnings(period).chain(kin.warnings).collect();
                 (node.record, node.ended_ms) = (record, ended_ms);
             }
         }

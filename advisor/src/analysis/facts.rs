@@ -26,10 +26,13 @@ pub fn node_id(batch: &Batch) -> &str {
 impl From<Batch> for Facts {
     fn from(batch: Batch) -> Self {
         let Batch { from_ms, to_ms, .. } = batch;
+        let to_uptime_ms = Some(batch.uptime_ms).filter(|ms| *ms > 0);
+        let from_uptime_ms = to_uptime_ms.map(|ms| ms - Period::new(from_ms, to_ms).ms());
+        let boot_id = batch.boot_id;
         let devices = batch.roster.as_ref().map_or(0, |roster| roster.devices.len() as u32);
         Self {
             roster: batch.roster,
-            sightings: vec![Sighting { boot_id: batch.boot_id, from_ms, to_ms }],
+            sightings: vec![Sighting { boot_id, from_ms, to_ms, from_uptime_ms, to_uptime_ms }],
             presence: (0..devices).map(|device| Presence { device, from_ms, to_ms }).collect(),
             frames: batch.frames,
             holdings: batch.holdings,
@@ -169,11 +172,17 @@ fn without_repeats(mut facts: Facts) -> Facts {
 }
 
 /// Joins the sightings of each boot that touch, and sorts them by time.
-pub fn join_sightings(sightings: Vec<Sighting>) -> Vec<Sighting> {
-    let by_boot = sightings.into_iter().map(|s| (s.boot_id, Period::new(s.from_ms, s.to_ms)));
-    let mut sightings: Vec<Sighting> = joined(by_boot)
-        .map(|(boot_id, time)| Sighting { boot_id, from_ms: time.from, to_ms: time.to })
-        .collect();
+pub fn join_sightings(mut sightings: Vec<Sighting>) -> Vec<Sighting> {
+    let times = |s: &Sighting| (s.from_ms, s.from_uptime_ms, s.to_ms, s.to_uptime_ms);
+    sightings.sort_by(|a, b| (&a.boot_id, times(a)).cmp(&(&b.boot_id, times(b))));
+    sightings.dedup_by(|next, kept| {
+        let touches = next.boot_id == kept.boot_id && next.from_ms <= kept.to_ms;
+        if touches {
+            (kept.to_ms, kept.to_uptime_ms) =
+                (kept.to_ms, kept.to_uptime_ms).max((next.to_ms, next.to_uptime_ms));
+        }
+        touches
+    });
     sightings.sort_by_key(|sighting| sighting.from_ms);
     sightings
 }

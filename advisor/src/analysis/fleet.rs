@@ -6,8 +6,8 @@ use perstep_proto::v1::{Basis, Fleet, Grouping, Holder, Metric, Node, Usage};
 
 use super::account::Account;
 use super::books::{Books, NodeBook, accelerator_name};
-use super::figure;
 use super::jobs::Jobs;
+use super::{figure, namesakes};
 use crate::period::timestamp;
 
 pub fn usage(account: &Account, accelerator: &str, devices: usize) -> Usage {
@@ -61,11 +61,14 @@ pub fn fleet(books: &Books<'_>, jobs: &Jobs, by: Grouping) -> Fleet {
         Grouping::Accelerator => {
             accelerators.iter().map(|one| named(one, one.accelerator.as_deref())).collect()
         }
-        Grouping::Node => books
-            .nodes
-            .values()
-            .map(|one| named(&node_usage(one), Some(one.record.name())))
-            .collect(),
+        Grouping::Node => {
+            let name = namesakes::names(books.nodes.values().flat_map(|one| &one.record.info));
+            let group = |one: &NodeBook| Usage {
+                name: one.record.info.as_ref().map(&name),
+                ..node_usage(one)
+            };
+            books.nodes.values().map(group).collect()
+        }
     };
     let cost = |usage: &Usage| usage.cost_usd.as_ref().and_then(|cost| cost.value).unwrap_or(0.0);
     for list in [&mut accelerators, &mut groups] {
@@ -104,5 +107,6 @@ pub fn node(book: &NodeBook) -> Node {
         problems: record.problems,
         events: record.events,
         losses: record.losses,
+        warnings: book.warnings.clone(),
     }
 }

@@ -1,10 +1,12 @@
 //! What is known of a node, and when it was silent.
 
+use perstep_proto::transport::CLOCK_TOLERANCE_MS;
 use perstep_proto::v1::{Device, DeviceEvent};
 
 use super::facts::join_sightings;
-use crate::period::{Period, millis, timestamp};
-use crate::records::{Facts, NodeRecord};
+use crate::period::{Period, millis, timestamp, without};
+use crate::records::{Facts, NodeRecord, Sighting};
+use crate::words::duration;
 
 /// A failing device can raise an event every second; the record keeps only the latest.
 const REMEMBERED: usize = 20;
@@ -12,7 +14,8 @@ const REMEMBERED: usize = 20;
 /// Time in which a node sent nothing.
 pub struct Silence {
     pub time: Period,
-    /// The node was in the same boot before and after, so it was running and paid for.
+    /// The node was running, and so paid for: it was in the same boot before and after, or it
+    /// dropped batches of this time.
     pub paid: bool,
 }
 
@@ -30,6 +33,7 @@ impl NodeRecord {
                 facts.holdings.iter().any(|held| held.device.is_some() && held.to_ms >= last_ms);
         }
         self.sightings = join_sightings([&self.sightings[..], &facts.sightings].concat());
+        self.note_drops(&facts.losses);
 
         let events = facts.events.iter().map(|event| DeviceEvent {
             device_id: device(event.device).id.clone(),
@@ -60,20 +64,74 @@ impl NodeRecord {
         self.devices.iter().filter(|device| device.slice.is_none())
     }
 
-    /// Its silences from its first batch up to `until`.
+    /// Its silences up to `until`, from its first batch or else the first that it dropped.
     pub fn silences(&self, until: i64) -> Vec<Silence> {
-        let Some(mut latest) = self.sightings.first() else { return Vec::new() };
+        let (Some(mut latest), Some(life)) = (self.sightings.first(), self.known_life()) else {
+            return Vec::new();
+        };
         let mut silences = Vec::new();
+        let mut between_boots = vec![Period::new(life.from, latest.from_ms)];
         for next in &self.sightings {
-            let paid = !next.boot_id.is_empty() && next.boot_id == latest.boot_id;
-            silences.push(Silence { time: Period::new(latest.to_ms, next.from_ms), paid });
+            match same_boot(latest, next) {
+                true => silences.push(Silence { time: time_between(latest, next), paid: true }),
+                false => between_boots.push(Period::new(latest.to_ms, next.from_ms)),
+            }
             if next.to_ms > latest.to_ms {
                 latest = next;
             }
         }
-        silences.push(Silence { time: Period::new(latest.to_ms, until), paid: false });
+        between_boots.push(Period::new(latest.to_ms, until));
+        for gap in between_boots {
+            let dropped = self.dropped_times().filter_map(|time| time.overlap(gap));
+            silences.extend(dropped.map(|time| Silence { time, paid: true }));
+            let rest = without(gap, self.dropped_times()).into_iter();
+            silences.extend(rest.map(|time| Silence { time, paid: false }));
+        }
         silences.retain(|silence| silence.time.ms() > 0);
         silences
+    }
+
+    /// What is wrong with its clock at present, and with its id within `period`.
+    pub fn warnings(&self, period: Period) -> impl Iterator<Item = String> {
+        let clock = self.info.as_ref().and_then(|info| info.clock_offset_seconds).map(|ahead| {
+            let side = if ahead > 0.0 { "ahead of" } else { "behind" };
+            let far = duration(ahead.abs());
+            format!("its clock is {far} {side} the advisor's; synchronise both with NTP")
+        });
+        let shared = self.ran_twice(period).then(|| {
+            "its id reported from two boots at once. Either machines share a copied state \
+             directory, and some of their time is not counted: delete `node-id` in it on each copy \
+             and restart the agent. Or its clock was wrong before a reboot"
+                .to_owned()
+        });
+        clock.into_iter().chain(shared)
+    }
+
+    fn ran_twice(&self, period: Period) -> bool {
+        let mut reached_ms = i64::MIN;
+        // Sightings of one boot never overlap.
+        self.heard().any(|time| {
+            let both = Period::new(time.from, time.to.min(reached_ms));
+            reached_ms = reached_ms.max(time.to);
+            both.ms() > CLOCK_TOLERANCE_MS && both.overlap(period).is_some()
+        })
+    }
+}
+
+pub(super) fn same_boot(a: &Sighting, b: &Sighting) -> bool {
+    !a.boot_id.is_empty() && a.boot_id == b.boot_id
+}
+
+/// The silence between two sightings of one boot. Where the node's dates jumped, it is only as long
+/// as the time since boot says.
+fn time_between(before: &Sighting, after: &Sighting) -> Period {
+    let dated = Period::new(before.to_ms, after.from_ms);
+    let uptimes = before.to_uptime_ms.zip(after.from_uptime_ms);
+    match uptimes.map(|(from, to)| Period::new(from, to).ms()) {
+        Some(passed_ms) if dated.ms() - passed_ms > CLOCK_TOLERANCE_MS => {
+            Period::new(dated.to - passed_ms, dated.to)
+        }
+        _ => dated,
     }
 }
 

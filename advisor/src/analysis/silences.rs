@@ -1,40 +1,15 @@
 //! Books the time in which nodes sent nothing: as paid `NO_DATA`, or as unobserved.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 
 use perstep_config::prices::Rental;
 use perstep_proto::v1::{Basis, Cause, NodeInfo};
 
 use super::books::{BETWEEN_BATCHES, Books};
 use super::nodes::Silence;
-use super::twins::{Twins, has_uuid};
-use crate::period::{HOUR, Period};
+use super::twins::Twins;
+use crate::period::{HOUR, Period, without};
 use crate::records::{Entry, NodeHour, NodeRecord, Tally};
-
-/// When each node gave way to a later one with its name or one of its GPUs. A machine that is
-/// installed afresh comes back under a new id, and must not be paid for twice. An imported node
-/// ends with its history, and replaces none.
-pub fn replaced_at(nodes: &[NodeRecord]) -> Vec<Option<i64>> {
-    fn marks(node: &NodeRecord) -> impl Iterator<Item = (&str, &str)> {
-        let name = node.info.iter().map(|info| (&*info.cluster, &*info.name));
-        let uuids = node.physical_devices().filter(|device| has_uuid(device));
-        name.chain(uuids.map(|device| ("", &*device.id)))
-    }
-    let mut lives: HashMap<(&str, &str), Vec<Period>> = HashMap::new();
-    let measured = nodes.iter().filter(|node| !node.is_imported());
-    for (node, life) in measured.filter_map(|node| Some((node, node.life()?))) {
-        marks(node).for_each(|mark| lives.entry(mark).or_default().push(life));
-    }
-    let replaced = |node: &NodeRecord| {
-        let life = node.life()?;
-        if node.is_imported() {
-            return Some(life.to);
-        }
-        let others = marks(node).filter_map(|mark| lives.get(&mark)).flatten();
-        others.filter(|other| other.to > life.to).map(|other| other.from.max(life.to)).min()
-    };
-    nodes.iter().map(replaced).collect()
-}
 
 impl Books<'_> {
     /// The day on which the configuration retires a node. One that was first heard after that day
@@ -53,8 +28,9 @@ impl Books<'_> {
         heard: bool,
         ended_ms: Option<i64>,
         twins: &Twins,
+        elsewhere: &[Period],
     ) {
-        let (Some(node), Some(life)) = (&record.info, record.life()) else { return };
+        let (Some(node), Some(life)) = (&record.info, record.known_life()) else { return };
         let service = Period::new(life.from, ended_ms.unwrap_or(i64::MAX));
         let may_be_prepaid = self
             .prices
@@ -67,7 +43,9 @@ impl Books<'_> {
         }
 
         let own = |Silence { time, paid }| {
-            twins.unaccounted(&node.id, time).into_iter().map(move |time| Silence { time, paid })
+            let left = twins.unaccounted(&node.id, time).into_iter();
+            let left = left.flat_map(|time| without(time, elsewhere.iter().copied()));
+            left.map(move |time| Silence { time, paid })
         };
         for silence in record.silences(self.now).into_iter().flat_map(own) {
             let Some(time) = silence.time.overlap(self.period) else { continue };

@@ -10,7 +10,7 @@ use perstep_proto::v1::Device;
 
 use super::evidence::NodeMinute;
 use super::ledger::physical;
-use crate::period::{MINUTE, Period};
+use crate::period::{MINUTE, Period, without};
 use crate::records::{NodeRecord, Span};
 
 #[derive(Default)]
@@ -45,18 +45,6 @@ impl NodeRecord {
     fn cluster(&self) -> &str {
         self.info.as_ref().map_or("", |info| &info.cluster)
     }
-}
-
-/// What is left of `time` without any of `taken`.
-fn without(time: Period, taken: impl Iterator<Item = Period>) -> Vec<Period> {
-    let mut taken: Vec<Period> = taken.filter_map(|part| part.overlap(time)).collect();
-    taken.sort_unstable();
-    let (mut left, mut from) = (Vec::new(), time.from);
-    for part in taken.into_iter().chain([Period::new(time.to, time.to)]) {
-        left.extend(Some(Period::new(from, part.from)).filter(|free| free.ms() > 0));
-        from = from.max(part.to);
-    }
-    left
 }
 
 impl Twins {

@@ -12,7 +12,7 @@ use super::series;
 use crate::advice;
 use crate::analysis::books::Books;
 use crate::analysis::jobs::{Jobs, Parts};
-use crate::analysis::{fleet, job};
+use crate::analysis::{fleet, job, namesakes};
 use crate::decisions::Sorted;
 use crate::period::{HOUR, Period, WEEK, millis};
 use crate::records::{JobRecord, NodeRecord};
@@ -220,7 +220,10 @@ impl Queries {
         let period = period(request.period, page.now_ms, HOUR)?;
 
         let mut nodes = self.store.nodes().map_err(internal)?;
-        nodes.retain(|node| ["", node.name(), node.id()].contains(&request.node.as_str()));
+        let heard = |node: &&NodeRecord| node.life().and_then(|it| it.overlap(period)).is_some();
+        let measured = nodes.iter().filter(|node| !node.is_imported());
+        let shown = namesakes::names(measured.filter(heard).flat_map(|node| &node.info));
+        nodes.retain(|node| request.node.is_empty() || node.answers_to(&request.node));
         if nodes.is_empty() && !request.node.is_empty() {
             return Err(Status::not_found(format!(
                 "no node has the name or id {:?}",
@@ -236,7 +239,8 @@ impl Queries {
             found.retain(|(device, _)| {
                 ["", &device.id, &device.index.to_string()].contains(&request.device.as_str())
             });
-            for (sent, (_, series)) in found.into_iter().enumerate().skip(std::mem::take(&mut skip))
+            for (sent, (_, mut series)) in
+                found.into_iter().enumerate().skip(std::mem::take(&mut skip))
             {
                 if response.series.len() == page.size || points >= series::POINTS_PER_PAGE {
                     response.next_page_token =
@@ -244,6 +248,7 @@ impl Queries {
                     return Ok(response);
                 }
                 points += series.points.len();
+                series.node = nodes[position].info.as_ref().map_or(series.node, &shown);
                 response.series.push(series);
             }
         }

@@ -21,7 +21,6 @@ use std::thread::JoinHandle;
 use std::time::Duration;
 
 use anyhow::Result;
-use perstep_agent::clock::wall_ms;
 use perstep_config::AdvisorConfig;
 use tokio::sync::watch;
 use tokio::task::spawn_blocking;
@@ -34,6 +33,7 @@ pub use self::trial::send_test;
 use crate::records::ReportOrigin;
 use crate::store::Store;
 use crate::summariser::Summariser;
+use crate::timekeeper::Timekeeper;
 
 /// How often the clock is read. One long sleep would not notice a clock that is set, or a suspend.
 const TICK: Duration = Duration::from_secs(10);
@@ -54,17 +54,22 @@ impl Weekly {
         Self { outbox: Outbox::new(store.clone(), destination::PATIENCE), editor, store }
     }
 
-    pub async fn run(self: Arc<Self>, mut settings: watch::Receiver<AdvisorConfig>) {
+    pub async fn run(
+        self: Arc<Self>,
+        mut settings: watch::Receiver<AdvisorConfig>,
+        time: Arc<Timekeeper>,
+    ) {
         let (mut last, mut last_fault) = (None, None);
         loop {
             let (weekly, config) = (self.clone(), settings.borrow_and_update().clone());
             // A start or an edit may be the repair, so what has failed is tried again at once.
             let changed = last.replace(config.report.clone()).as_ref() != Some(&config.report);
+            let now_ms = time.now_ms();
             let tick = spawn_blocking(move || {
                 if changed {
                     trial::check_files(&config);
                 }
-                weekly.tick(&config, wall_ms(), changed)
+                weekly.tick(&config, now_ms, changed)
             });
             let outcome = tick.await.unwrap_or_else(|panic| Err(panic.into()));
             let fault = outcome.err().map(|error| format!("{error:#}"));

@@ -1,15 +1,11 @@
 //! Decides whether a batch can be stored. Everything behind this trusts a batch's positions and times.
 
-use perstep_proto::transport::MAX_INTERVAL_MS;
+use perstep_proto::transport::{EARLIEST_MS, MAX_INTERVAL_MS, MOST_AHEAD_MS};
 use perstep_proto::v1::{Batch, Roster};
 
 use crate::analysis::facts;
-use crate::period::{DAY, Period};
+use crate::period::Period;
 
-/// The start of 2015. An earlier time comes from a clock that was never set.
-pub const EARLIEST_MS: i64 = 1_420_070_400_000;
-/// A wrong time zone or date makes a clock this fast; anything further ahead would never expire.
-const MOST_AHEAD: i64 = 2 * DAY;
 const LONGEST_ID: usize = 256;
 /// Far above any real node, with every GPU cut into MIG slices.
 const MOST_IN_ROSTER: usize = 1024;
@@ -69,7 +65,7 @@ fn check_roster(roster: &Roster) -> Result<(), String> {
 
 fn check_times(batch: &Batch, now_ms: i64) -> Result<(), String> {
     let own = Period::new(batch.from_ms, batch.to_ms);
-    require(own.from >= EARLIEST_MS && own.to <= now_ms + MOST_AHEAD, || {
+    require(own.from >= EARLIEST_MS && own.to <= now_ms + MOST_AHEAD_MS, || {
         "the batch is dated before 2015 or over two days ahead; check the node's clock".into()
     })?;
     require(own.from < own.to && own.ms() <= MAX_INTERVAL_MS, || {

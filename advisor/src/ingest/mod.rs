@@ -9,6 +9,7 @@ use std::sync::Arc;
 use std::thread;
 
 use perstep_agent::clock::wall_ms;
+pub use perstep_proto::transport::EARLIEST_MS;
 use perstep_proto::v1::ingest_service_server::IngestService;
 use perstep_proto::v1::{Batch, PushRequest, PushResponse};
 use tokio::sync::{mpsc, oneshot};
@@ -17,12 +18,12 @@ use tokio_stream::{Stream, StreamExt};
 use tokio_util::sync::CancellationToken;
 use tonic::{Request, Response, Status, Streaming};
 
-pub use self::check::EARLIEST_MS;
 #[cfg(test)]
 pub use self::check::check;
 use crate::analysis::facts;
 use crate::metrics::Intake;
 use crate::store::Store;
+use crate::timekeeper::Timekeeper;
 
 /// Batches that may wait for the writer, from all streams. When they do, senders are slowed.
 const QUEUED: usize = 512;
@@ -34,12 +35,18 @@ type Outcome = Result<(), Status>;
 pub struct Ingest {
     writer: mpsc::Sender<(Batch, oneshot::Sender<Outcome>)>,
     intake: Arc<Intake>,
+    time: Arc<Timekeeper>,
     stopping: CancellationToken,
 }
 
 impl Ingest {
     /// Starts the writer. Streams end, after their last answers, once `stopping` is cancelled.
-    pub fn start(store: Arc<dyn Store>, intake: Arc<Intake>, stopping: CancellationToken) -> Self {
+    pub fn start(
+        store: Arc<dyn Store>,
+        intake: Arc<Intake>,
+        time: Arc<Timekeeper>,
+        stopping: CancellationToken,
+    ) -> Self {
         let (writer, mut queue) = mpsc::channel::<(Batch, oneshot::Sender<Outcome>)>(QUEUED);
         let counts = intake.clone();
         thread::spawn(move || {
@@ -54,7 +61,7 @@ impl Ingest {
                 answers.into_iter().for_each(|answer| drop(answer.send(outcome.clone())));
             }
         });
-        Self { writer, intake, stopping }
+        Self { writer, intake, time, stopping }
     }
 }
 
@@ -65,12 +72,13 @@ async fn receive(
     mut requests: Streaming<PushRequest>,
     writer: mpsc::Sender<(Batch, oneshot::Sender<Outcome>)>,
     intake: Arc<Intake>,
+    time: Arc<Timekeeper>,
     promises: &mpsc::Sender<Result<Promise, Status>>,
 ) -> Outcome {
     let gone = || Status::unavailable("the advisor is stopping");
     while let Some(request) = requests.message().await? {
         let batch = request.batch.unwrap_or_default();
-        let refusal = check::check(&batch, wall_ms()).err();
+        let refusal = check::check(&batch, time.admit(&batch, request.health)?).err();
         let response =
             PushResponse { run_id: batch.run_id.clone(), sequence: batch.sequence, refusal };
         let stored = if let Some(refusal) = &response.refusal {
@@ -98,10 +106,10 @@ impl IngestService for Ingest {
     ) -> Result<Response<Self::PushStream>, Status> {
         let (promises, promised) = mpsc::channel(PER_STREAM);
         let (writer, stopping) = (self.writer.clone(), self.stopping.clone());
-        let intake = self.intake.clone();
+        let (intake, time) = (self.intake.clone(), self.time.clone());
         tokio::spawn(async move {
             let outcome = stopping
-                .run_until_cancelled(receive(request.into_inner(), writer, intake, &promises))
+                .run_until_cancelled(receive(request.into_inner(), writer, intake, time, &promises))
                 .await;
             if let Err(status) =
                 outcome.unwrap_or_else(|| Err(Status::unavailable("the advisor is stopping")))
@@ -119,6 +127,6 @@ impl IngestService for Ingest {
                 }
                 Ok(response)
             });
-        Ok(Response::new(Box::pin(answers)))
+        Ok(self.time.tell(Response::new(Box::pin(answers))))
     }
 }

@@ -108,7 +108,7 @@ impl Node {
         }
 
         // Ages are taken on the agent's own clock, so one that is wrong hides no reading.
-        let sent_ms = health.map_or(now_ms, |health| health.sent_ms);
+        let sent_ms = health.map_or(now_ms, |it| it.sent_ms.saturating_add(it.correction_ms));
         let ours = |time_ms: i64| now_ms - sent_ms.saturating_sub(time_ms).clamp(0, now_ms);
         let taken_ms = ours(batch.to_ms);
         let newer = self.newest.as_ref().is_none_or(|newest| {

@@ -3,6 +3,7 @@
 use perstep_proto::v1::{Cause, Fleet, Node, Usage};
 
 use super::{banner, brief, full, ledger, moment, or_unknown, paragraph, table, word};
+use crate::analysis::namesakes;
 use crate::analysis::pricing::lines_to_add;
 use crate::words::{count, number, percent, usd};
 
@@ -82,7 +83,8 @@ pub fn nodes(nodes: &[Node]) -> String {
     if nodes.is_empty() {
         return NO_NODES.into();
     }
-    let name = |node: &Node| node.info.as_ref().map_or(String::new(), |info| info.name.clone());
+    let shown = namesakes::names(nodes.iter().flat_map(|node| &node.info));
+    let name = |node: &Node| node.info.as_ref().map_or(String::new(), &shown);
     let row = |node: &Node| {
         let usage = node.usage.clone().unwrap_or_default();
         [
@@ -160,5 +162,6 @@ fn troubles(node: &Node) -> Vec<String> {
         node.info.iter().flat_map(|info| &info.drain_reason).map(|why| format!("drained: {why}"));
     let imported = node.info.iter().filter(|info| info.imported);
     let imported = imported.map(|_| "imported history, with no agent".to_owned());
-    imported.chain(drained).chain(problems(node)).chain(incidents(node)).collect()
+    let warnings = node.warnings.iter().cloned();
+    warnings.chain(imported).chain(drained).chain(problems(node)).chain(incidents(node)).collect()
 }

@@ -53,6 +53,7 @@ pub async fn page(
             (stat("Duty", brief(&used.duty, percent), "of the time, a kernel or program ran"))
             (stat("Coverage", usage::covered(&used.ledger), "of its paid time was measured"))
         }
+        @if !node.warnings.is_empty() { (card("Warnings", lines(node.warnings.iter()))) }
         @if !row.problems.is_empty() { (card("What it cannot measure", lines(row.problems.iter()))) }
         @if !row.incidents.is_empty() { (card("Latest events", lines(row.incidents.iter().rev()))) }
         @if used.device_seconds > 0.0 { (card("Where the time went", ledger::table(&used.ledger, &used.cost_usd))) }

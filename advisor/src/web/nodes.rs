@@ -12,7 +12,7 @@ use super::job_list::ago;
 use super::layout::{Page, Section, heading};
 use super::usage;
 use crate::analysis::books::NodeBook;
-use crate::analysis::fleet;
+use crate::analysis::{fleet, namesakes};
 use crate::api::Api;
 use crate::html::figure::brief;
 use crate::html::ledger;
@@ -47,6 +47,7 @@ impl Row {
             @if self.info.imported { span.badge { "Imported" } }
             @else if silent { span.badge { "Silent" } } @else { span.badge.good { "Reporting" } }
             @if self.info.drain_reason.is_some() { span.badge.warn { "Drained" } }
+            @if !self.node.warnings.is_empty() { span.badge.warn { (count(self.node.warnings.len() as u64, "warning")) } }
             @if !self.problems.is_empty() { span.badge.warn { (count(self.problems.len() as u64, "problem")) } }
             @if !self.incidents.is_empty() { span.badge.bad { (count(self.incidents.len() as u64, "event")) } }
         }
@@ -71,7 +72,9 @@ const COLUMNS: [Column<Row>; 7] = [
         key: "state",
         title: "State",
         class: "",
-        order: Number(|row| Some((row.problems.len() + row.incidents.len()) as f64)),
+        order: Number(|row| {
+            Some((row.node.warnings.len() + row.problems.len() + row.incidents.len()) as f64)
+        }),
         cell: |row, asked| html! { div.tags { (row.badges(asked)) } },
     },
     Column {
@@ -115,6 +118,8 @@ pub async fn page(State(api): State<Api>, asked: Asked) -> Result<Page, Failure>
     let page = api.query(move |queries| {
         let books = queries.books(asked.period, None)?;
         let mut rows: Vec<Row> = books.nodes.values().map(Row::new).collect();
+        let shown = namesakes::names(books.nodes.values().flat_map(|one| &one.record.info));
+        rows.iter_mut().for_each(|row| row.info.name = shown(&row.info));
         let (all, simulated) = (rows.len(), rows.iter().any(|row| row.info.simulated));
         rows.retain(|row| asked.finds(row.texts()));
         let found = rows.len();

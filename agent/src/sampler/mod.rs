@@ -237,7 +237,7 @@ impl Sampler {
     }
 
     fn batch(&mut self) -> Batch {
-        let offset_ms = self.timeline.offset_ms();
+        let offset_ms = self.timeline.offset_ms;
         let to_ms = self.ticked_ms;
         let from_ms =
             std::mem::replace(&mut self.batch_from_ms, to_ms).max(to_ms - MAX_INTERVAL_MS);
@@ -245,7 +245,7 @@ impl Sampler {
         let drain_reason = self.drain_reason.clone();
         let node = NodeInfo { driver_version, drain_reason, ..self.node.clone() };
         self.sequence += 1;
-        Batch {
+        let mut batch = Batch {
             run_id: self.run_id.clone(),
             sequence: self.sequence - 1,
             from_ms: from_ms + offset_ms,
@@ -254,6 +254,8 @@ impl Sampler {
             uptime_ms: to_ms,
             problems: self.present.problems.iter().chain(&self.job_problems).cloned().collect(),
             ..std::mem::take(&mut self.draft).finish(node, offset_ms)
-        }
+        };
+        self.timeline.mend(&mut batch.steps);
+        batch
     }
 }

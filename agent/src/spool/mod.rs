@@ -97,6 +97,13 @@ impl Spool {
         self.disk.losses.save(None);
     }
 
+    /// Forgets the losses that the advisor has yet to hear of.
+    pub fn forget_losses(&mut self) {
+        while !self.disk.losses.outgoing().is_empty() {
+            self.disk.losses.delivered();
+        }
+    }
+
     /// How many batches have been dropped since the spool was opened.
     pub fn dropped(&self) -> u64 {
         self.disk.losses.dropped
@@ -106,6 +113,7 @@ impl Spool {
     pub(crate) fn health(&self) -> AgentHealth {
         AgentHealth {
             sent_ms: crate::clock::wall_ms(),
+            correction_ms: 0,
             spool_bytes: self.disk.bytes(),
             spool_max_bytes: self.disk.max_bytes,
             spool_batches: self.disk.waiting().map(|on_disk| on_disk + self.unwritten.len() as u64),

@@ -10,6 +10,7 @@ use tokio::sync::{mpsc, oneshot, watch};
 use tokio::time::{Instant, timeout};
 
 use super::{Uplink, detach};
+use crate::dates::Dates;
 use crate::spool::{Extent, Spool};
 
 /// Five minutes of batches may wait for a disk that has stopped answering.
@@ -30,11 +31,12 @@ impl Courier {
     /// Also gives a receiver that tells when the uplink has ended.
     pub fn start(
         spool: Spool,
+        dates: Dates,
         settings: watch::Receiver<AgentConfig>,
     ) -> io::Result<(Self, oneshot::Receiver<()>)> {
         let (inbox, batches) = mpsc::channel(INBOX_BATCHES);
         let overflow = Overflow::default();
-        let ended = detach(carry(spool, batches, settings, overflow.clone()))?;
+        let ended = detach(carry(spool, dates, batches, settings, overflow.clone()))?;
         Ok((Self { inbox, overflow }, ended))
     }
 
@@ -49,11 +51,13 @@ impl Courier {
 
 async fn carry(
     spool: Spool,
+    dates: Dates,
     mut batches: mpsc::Receiver<Batch>,
     mut settings: watch::Receiver<AgentConfig>,
     overflow: Overflow,
 ) {
     let mut uplink = Uplink::new(spool, settings.borrow().target());
+    uplink.dates = Some(dates);
     configure(&mut uplink, &settings.borrow());
     loop {
         tokio::select! {

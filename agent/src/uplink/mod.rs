@@ -16,6 +16,7 @@ use perstep_proto::v1::Batch;
 use tokio::sync::oneshot;
 use tokio::time::{Instant, sleep_until};
 
+use crate::dates::Dates;
 use crate::spool::Spool;
 pub use courier::Courier;
 pub use deliver::deliver;
@@ -36,6 +37,8 @@ struct Outage {
 
 struct Uplink {
     spool: Spool,
+    /// Absent where batches come with their final times.
+    dates: Option<Dates>,
     target: Target,
     session: Option<Session>,
     retry_at: Instant,
@@ -49,10 +52,14 @@ impl Uplink {
     fn new(spool: Spool, target: Target) -> Self {
         let now = Instant::now();
         let (session, outage, refusal) = (None, None, None);
-        Self { spool, target, session, retry_at: now, outage, refusal, next_sync: now }
+        Self { spool, dates: None, target, session, retry_at: now, outage, refusal, next_sync: now }
     }
 
-    fn put(&mut self, batch: Batch) {
+    fn put(&mut self, mut batch: Batch) {
+        if let Some(dates) = &mut self.dates {
+            dates.review();
+            dates.date(&mut batch);
+        }
         self.spool.put(batch);
         if Instant::now() >= self.next_sync {
             self.spool.sync();
@@ -85,7 +92,11 @@ impl Uplink {
         }
         let session = self.session.get_or_insert_with(|| Session::open(self.target.clone()));
         match session.event().await {
-            Event::Connected => self.spool.rewind(),
+            Event::Connected(time) => {
+                self.spool.rewind();
+                self.dates.iter_mut().for_each(|dates| dates.hear(time));
+            }
+            Event::Told(time) => self.dates.iter_mut().for_each(|dates| dates.hear(time)),
             Event::Answered { ticket, refusal } => {
                 if self.outage.take().is_some() {
                     tracing::info!("the advisor at {} answers now", self.target);
@@ -125,9 +136,12 @@ impl Uplink {
 
     fn fill_window(&mut self) {
         while let Some(session) = self.session.as_mut().filter(|session| session.has_room())
-            && let Some((ticket, batch)) = self.spool.lend()
+            && self.dates.as_ref().is_none_or(Dates::is_settled)
+            && let Some((ticket, mut batch)) = self.spool.lend()
         {
-            session.send(ticket, batch, self.spool.health());
+            let mut health = self.spool.health();
+            self.dates.iter().for_each(|dates| dates.stamp(&mut batch, &mut health));
+            session.send(ticket, batch, health);
         }
     }
 }

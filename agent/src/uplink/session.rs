@@ -12,6 +12,7 @@ use tokio::task::JoinSet;
 use tokio::time::{Instant, timeout, timeout_at};
 use tokio_stream::wrappers::UnboundedReceiverStream;
 
+use crate::dates::{Telling, keep_asking};
 use crate::spool::Ticket;
 
 /// Enough in flight for the advisor to commit many at once; few enough that a live batch waits
@@ -24,13 +25,18 @@ const ANSWER_DEADLINE: Duration = Duration::from_secs(30);
 const PROBE_DEADLINE: Duration = Duration::from_secs(3);
 
 pub enum Event {
-    Connected,
-    Answered { ticket: Ticket, refusal: Option<String> },
+    /// The first telling of the time, after which batches may be sent.
+    Connected(Telling),
+    Told(Telling),
+    Answered {
+        ticket: Ticket,
+        refusal: Option<String>,
+    },
     Failed(Fault),
 }
 
 enum Signal {
-    Connected,
+    Told(Telling),
     Response(PushResponse),
     Ended(Fault),
 }
@@ -94,9 +100,10 @@ impl Session {
             false => timeout_at(self.deadline, self.signals.recv()).await,
         };
         match signal {
-            Ok(Some(Signal::Connected)) => {
+            Ok(Some(Signal::Told(time))) if self.connected => Event::Told(time),
+            Ok(Some(Signal::Told(time))) => {
                 self.connected = true;
-                Event::Connected
+                Event::Connected(time)
             }
             Ok(Some(Signal::Response(response))) => match self.in_flight.pop_front() {
                 Some(sent)
@@ -120,13 +127,23 @@ async fn push(
     report: &mpsc::UnboundedSender<Signal>,
 ) -> Result<(), Fault> {
     let mut client = IngestServiceClient::new(target.connect().await?);
-    // Sending starts now, since a server may hold its headers back until its first answer.
-    let _ = report.send(Signal::Connected);
-    let mut responses = client.push(UnboundedReceiverStream::new(outgoing)).await?.into_inner();
-    while let Some(response) = responses.message().await? {
-        let _ = report.send(Signal::Response(response));
+    let asker = client.clone();
+    // On a stream of its own, since a proxy may hold the headers back until the first answer.
+    let ask = || {
+        let mut asker = asker.clone();
+        async move { Ok::<_, Fault>(asker.push(tokio_stream::empty()).await?.into_parts().0) }
+    };
+    let answers = async {
+        let mut responses = client.push(UnboundedReceiverStream::new(outgoing)).await?.into_inner();
+        while let Some(response) = responses.message().await? {
+            let _ = report.send(Signal::Response(response));
+        }
+        Ok(())
+    };
+    tokio::select! {
+        outcome = answers => outcome,
+        Err(fault) = keep_asking(ask, |time| drop(report.send(Signal::Told(time)))) => Err(fault),
     }
-    Ok(())
 }
 
 /// Opens a stream and closes it empty, which shows that an advisor and not just a port answers.

@@ -139,7 +139,8 @@ replace! {
 replace! {
     open64(name: *const c_char, flags: c_int, mode: c_uint),
     if flags & libc::O_CREAT == 0 { None } else { path_at(AT_FDCWD, name) }, made_if_absent,
-    libc::SYS_openat, AT_FDCWD, name, flags, mode
+    libc::SYS_openat, AT_FDCWD,
+    crate::machine::stand_in(name).as_ref().map_or(name, |other| other.as_ptr()), flags, mode
 }
 
 /// The kernel looks for a fatal signal between pages.

@@ -7,4 +7,5 @@
 
 mod clock;
 mod disk;
+mod machine;
 mod stall;

@@ -3,6 +3,7 @@
 mod books;
 mod causes;
 mod figures;
+mod nodes;
 mod prices;
 mod ranks;
 mod sources;

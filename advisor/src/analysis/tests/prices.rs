@@ -8,11 +8,12 @@ use crate::records::{NodeRecord, Sighting};
 use crate::scenario::*;
 
 /// Two H100s named "a", with a boot for each span of hours.
-fn node(id: &str, boots: &[(i64, i64)]) -> NodeRecord {
+pub fn node(id: &str, boots: &[(i64, i64)]) -> NodeRecord {
     let sighting = |(from, to): &(i64, i64)| Sighting {
         from_ms: START + from * HOUR,
         to_ms: START + to * HOUR,
         boot_id: format!("boot{from}"),
+        ..Sighting::default()
     };
     NodeRecord {
         info: Some(NodeInfo { id: id.into(), name: "a".into(), ..NodeInfo::default() }),
@@ -22,14 +23,14 @@ fn node(id: &str, boots: &[(i64, i64)]) -> NodeRecord {
     }
 }
 
-fn priced(terms: Terms) -> PriceBook {
+pub fn priced(terms: Terms) -> PriceBook {
     let mut prices = flat_price(2.0);
     prices.own[0].terms = terms;
     prices
 }
 
 /// Paid and unobserved device-hours, and nodes, of the first ten hours.
-fn silence(prices: &PriceBook, nodes: Vec<NodeRecord>) -> (f64, f64, usize) {
+pub fn silence(prices: &PriceBook, nodes: Vec<NodeRecord>) -> (f64, f64, usize) {
     let end = START + 10 * HOUR;
     let books = Books::open(prices, Period::new(START, end), end, nodes);
     let paid = books.total.tally.seconds_of(Cause::NoData);

@@ -1,15 +1,16 @@
 //! Who this machine is.
 
+mod identity;
+
 use std::fs::{self, File};
-use std::io::{self, Read};
+use std::io::Read;
 use std::path::Path;
 
-use anyhow::Context;
 use perstep_config::AgentConfig;
 use perstep_config::prices::Provider;
 use perstep_proto::v1::NodeInfo;
 
-use crate::spool::create_whole;
+pub use self::identity::{Identity, identify};
 
 /// Azure stamps this on every virtual machine. Its vendor and product are those of any Hyper-V.
 const AZURE_ASSET_TAG: &str = "7783-7084-3265-9085-8269-3286-77";
@@ -22,25 +23,6 @@ pub fn random_id() -> String {
         fastrand::fill(&mut bytes);
     }
     format!("{:032x}", u128::from_le_bytes(bytes))
-}
-
-/// The id on the first line of `state_dir/node-id`, which is made on first use.
-pub fn lasting_id(state_dir: &Path) -> anyhow::Result<String> {
-    let path = state_dir.join("node-id");
-    match fs::read(&path) {
-        Ok(bytes) => match String::from_utf8_lossy(&bytes).lines().next() {
-            Some(id) if id.len() == 32 && id.bytes().all(|byte| byte.is_ascii_hexdigit()) => {
-                return Ok(id.into());
-            }
-            _ => tracing::warn!("{} is damaged, so the node gets a new id", path.display()),
-        },
-        Err(error) if error.kind() == io::ErrorKind::NotFound => {}
-        Err(error) => return Err(error).context(format!("cannot read {}", path.display())),
-    }
-    let id = random_id();
-    create_whole(&path, format!("{id}\n").as_bytes())
-        .with_context(|| format!("cannot write {}", path.display()))?;
-    Ok(id)
 }
 
 /// Empty when the kernel does not say.
@@ -110,13 +92,5 @@ mod tests {
     fn a_desktop_hyper_v_is_not_azure() {
         let dmi = [("sys_vendor", "Microsoft Corporation"), ("product_name", "Virtual Machine")];
         assert_eq!(provider_of(&AgentConfig::default(), &dmi), "");
-    }
-
-    #[test]
-    fn the_id_lasts_and_differs_between_nodes() {
-        let [one, other] = [(); 2].map(|()| tempfile::tempdir().unwrap());
-        let id = lasting_id(one.path()).unwrap();
-        assert_eq!(lasting_id(one.path()).unwrap(), id);
-        assert_ne!(lasting_id(other.path()).unwrap(), id);
     }
 }
