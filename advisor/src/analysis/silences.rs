@@ -53,8 +53,9 @@ impl Books<'_> {
                 self.pay(node, &models, time, true);
                 continue;
             }
-            let between_batches =
-                silence.time.to == self.now && silence.time.ms() < BETWEEN_BATCHES;
+            let between_batches = silence.time.to == self.now
+                && service.to > self.now
+                && silence.time.ms() < BETWEEN_BATCHES;
             let Some(time) = time.overlap(service).filter(|_| !between_batches) else { continue };
             let unpaid = match may_be_prepaid {
                 true => self.pay(node, &models, time, false),
