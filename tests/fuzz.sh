@@ -21,6 +21,7 @@ recordings  advisor gpu     import
 history     advisor -       history ../../agent/src/prometheus
 requests    advisor -       cli/spec.rs cli/values.rs web/asked.rs
 store       advisor -       store/sled
+backup      advisor -       backup
 batches     advisor -       ingest"
 
 build() {

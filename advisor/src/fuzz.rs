@@ -11,7 +11,7 @@ use prost::Message;
 use crate::api::Page;
 use crate::period::DAY;
 use crate::scenario::{self, Log, Machine, START, Work};
-use crate::{access, cli, history, import, ingest, metrics, store, web};
+use crate::{access, backup, cli, history, import, ingest, metrics, store, web};
 
 #[test]
 fn recordings() {
@@ -45,6 +45,12 @@ fn requests() {
 fn store() {
     use store::sled::fuzz::*;
     run("store", &[("block", block), ("key", key), ("marker", marker)], &[("block", packed())]);
+}
+
+#[test]
+fn backup() {
+    use backup::fuzz::*;
+    run("backup", &[("records", records), ("file", file)], &seeds());
 }
 
 #[test]

@@ -4,6 +4,8 @@ mod audit;
 mod file;
 #[cfg(test)]
 mod fixtures;
+#[cfg(test)]
+pub mod fuzz;
 mod service;
 mod soundness;
 #[cfg(test)]
