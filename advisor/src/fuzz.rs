@@ -80,7 +80,7 @@ fn headers(input: &[u8]) {
 fn batch(input: &[u8]) {
     let Ok(batch) = Batch::decode(input) else { return };
     let batch = moved(batch, START);
-    if ingest::check(&batch, START + DAY).is_ok() {
+    if let Ok(batch) = ingest::admitted(batch, START + DAY) {
         assert_sound(&scenario::ledgers([batch]).assess(&scenario::flat_price(3.6)));
     }
 }

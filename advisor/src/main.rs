@@ -36,6 +36,7 @@ mod supervise;
 mod timekeeper;
 #[cfg(test)]
 mod trial;
+mod turns;
 mod web;
 mod words;
 

@@ -7,11 +7,10 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use perstep_agent::clock::wall_ms;
 use perstep_config::{AdvisorConfig, service};
-use perstep_proto::transport::{KEEPALIVE_INTERVAL, KEEPALIVE_TIMEOUT, MAX_BATCH_BYTES};
+use perstep_proto::transport::{KEEPALIVE_INTERVAL, KEEPALIVE_TIMEOUT};
 use perstep_proto::v1::DESCRIPTORS;
 use perstep_proto::v1::admin_service_server::AdminServiceServer;
 use perstep_proto::v1::decision_service_server::DecisionServiceServer;
-use perstep_proto::v1::ingest_service_server::IngestServiceServer;
 use perstep_proto::v1::query_service_server::QueryServiceServer;
 use tokio::sync::watch;
 use tokio::task::{JoinHandle, spawn_blocking};
@@ -78,10 +77,11 @@ impl Advisor {
             spawn_blocking(move || known.nodes()).await?.unwrap_or_default(),
             wall_ms(),
         ));
+        let api = api.with_intake(intake.clone());
         let metrics = Metrics::new(intake.clone(), api.clone(), store.clone(), config.clone());
 
         let (health, health_service) = tonic_health::server::health_reporter();
-        health.set_serving::<IngestServiceServer<Ingest>>().await;
+        health.set_serving::<Ingest>().await;
         health.set_serving::<QueryServiceServer<Api>>().await;
         health.set_serving::<DecisionServiceServer<Api>>().await;
         let reflection = || {
@@ -89,18 +89,12 @@ impl Advisor {
                 .register_encoded_file_descriptor_set(DESCRIPTORS)
                 .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
         };
-        let ingest = IngestServiceServer::new(Ingest::start(
-            store.clone(),
-            intake,
-            time.clone(),
-            stopping.clone(),
-        ));
+        let ingest = Ingest::start(store.clone(), intake, time.clone(), stopping.clone());
         let grpc = Routes::new(health_service.max_decoding_message_size(HEALTH_REQUEST_BYTES))
             .add_service(AdminServiceServer::new(Admin::new(store.clone())))
             .add_service(reflection().build_v1()?)
             .add_service(reflection().build_v1alpha()?)
-            // The request around a batch adds a few bytes to it.
-            .add_service(ingest.max_decoding_message_size(MAX_BATCH_BYTES + 16))
+            .add_service(ingest)
             .add_service(QueryServiceServer::new(api.clone()))
             .add_service(DecisionServiceServer::new(api.clone()));
         let routes = grpc

@@ -1,18 +1,32 @@
 //! Keeps the store's summaries in step with its facts, by running analysis over what has changed.
 
+mod bounds;
+mod ledgers;
+mod live;
+#[cfg(test)]
+mod tests;
+mod turn;
+
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use perstep_config::Retention;
 
+pub use self::bounds::MOST_HOLDINGS_A_MINUTE;
+#[cfg(test)]
+pub use self::bounds::MOST_SIGHTINGS;
+use self::bounds::alone;
+use self::live::Live;
+pub use self::turn::LONG_PASS;
+use self::turn::{Held, Turn};
 use crate::analysis::evidence::{self, NodeMinute};
 use crate::analysis::jobs::{self, Jobs, Parts};
-use crate::analysis::reports::Reports;
 use crate::analysis::twins::Twins;
-use crate::analysis::{LONG_IDLE, ledger, lives, part_ids};
+use crate::analysis::{LONG_IDLE, lives};
 use crate::period::{HOUR, MINUTE, Period, coalesce};
-use crate::records::{JobRecord, NodeHour, NodeRecord};
+use crate::records::{JobRecord, NodeRecord};
 use crate::store::{Backlog, Stale, Store};
 
 /// How many batches one pass takes, which bounds its memory and the work that a crash repeats.
@@ -20,12 +34,14 @@ const PASS_BATCHES: usize = 20_000;
 /// A query first summarises a backlog up to this size, so that a small fleet's figures are current
 /// to the second. A large fleet's queries do not wait, and see the last pass.
 const QUICK_BATCHES: usize = 1_000;
-/// Evidence of this many nodes of one job is kept between the two readings of a rebuild.
-const CACHED_NODES: usize = 16;
+const ALL_BATCHES: usize = usize::MAX >> 1;
+/// The least time between two looks at live data while a backlog is worked through.
+const LIVE_REST: Duration = Duration::from_secs(15);
 
 pub struct Summariser {
     store: Arc<dyn Store>,
-    turn: Mutex<()>,
+    turn: Turn,
+    live: Mutex<Live>,
 }
 
 /// The stored records of the jobs that these ids are parts of.
@@ -53,35 +69,66 @@ pub fn job_records<'a>(
 
 impl Summariser {
     pub fn new(store: Arc<dyn Store>) -> Self {
-        Self { store, turn: Mutex::new(()) }
+        Self { store, turn: Turn::default(), live: Mutex::default() }
     }
 
-    fn turn(&self) -> MutexGuard<'_, ()> {
-        self.turn.lock().unwrap_or_else(PoisonError::into_inner)
+    fn turn(&self) -> Held<'_> {
+        self.turn.take()
+    }
+
+    fn live(&self) -> MutexGuard<'_, Live> {
+        self.live.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     /// Summarises everything that had been stored when it was called.
     pub fn catch_up(&self) -> Result<()> {
         let _turn = self.turn();
-        let goal = self.store.backlog(usize::MAX >> 1)?.ticket;
+        self.work_through(PASS_BATCHES)
+    }
+
+    /// Catches up if that will be quick, and else takes just the live facts if that will be.
+    pub fn freshen(&self) -> Result<()> {
+        let is_quick =
+            || anyhow::Ok(self.store.backlog(QUICK_BATCHES + 1)?.batches <= QUICK_BATCHES);
+        if self.store.backlog(1)?.batches == 0 && self.store.stale()?.is_empty() {
+            return Ok(());
+        }
+        let patience = if is_quick()? { LONG_PASS } else { Duration::ZERO };
+        let Some(_turn) = self.turn.take_within(patience) else { return Ok(()) };
+        if is_quick()? { self.work_through(PASS_BATCHES) } else { self.take_live(QUICK_BATCHES) }
+    }
+
+    /// Goes through the backlog from its oldest, and keeps live data current meanwhile.
+    fn work_through(&self, pass_batches: usize) -> Result<()> {
+        let goal = self.store.backlog(ALL_BATCHES)?.ticket;
+        let mut live_due = Instant::now();
         loop {
-            let backlog = self.store.backlog(PASS_BATCHES)?;
-            let done = backlog.ticket >= goal;
+            let backlog = self.store.backlog(pass_batches)?;
+            let (done, began) = (backlog.ticket >= goal, Instant::now());
+            if !done && began >= live_due {
+                self.take_live(ALL_BATCHES)?;
+                // The backlog gets at least half of the time.
+                live_due = Instant::now() + LIVE_REST.max(began.elapsed());
+            }
             self.summarise(backlog)?;
             self.rebuild()?;
             if done {
+                *self.live() = Live::default();
                 return Ok(());
             }
         }
     }
 
-    /// Catches up if that will be quick.
-    pub fn freshen(&self) -> Result<()> {
-        match self.store.backlog(QUICK_BATCHES + 1)?.batches {
-            waiting if waiting > QUICK_BATCHES => Ok(()),
-            0 if self.store.stale()?.is_empty() => Ok(()),
-            _ => self.catch_up(),
+    /// Summarises each node's newest facts out of turn, unless they are over `most` batches.
+    fn take_live(&self, most: usize) -> Result<()> {
+        let summarised = self.store.backlog(0)?.ticket;
+        let live = self.live().part_of(self.store.backlog(ALL_BATCHES)?, summarised);
+        if !(1..=most).contains(&live.batches) {
+            return Ok(());
         }
+        self.live().note(&live);
+        self.summarise(live)?;
+        self.rebuild()
     }
 
     pub fn maintain(&self, now_ms: i64, retention: Retention) -> Result<()> {
@@ -99,19 +146,35 @@ impl Summariser {
             let mut node: NodeRecord = self.store.node(&node_id)?.unwrap_or_default();
             for touched in coalesce(extents.iter().map(|extent| extent.widened(MINUTE)).collect()) {
                 for part in touched.units(HOUR).filter_map(|hour| hour.overlap(touched)) {
-                    let facts = self.store.facts(&node_id, part)?;
-                    node.observe(&facts);
-                    let minutes = evidence::summarise(&facts, part);
-                    minutes.iter().for_each(|minute| lives::observe(&mut seen, minute));
-                    self.store.put_evidence(&node_id, self.no_lighter(&node_id, part, minutes)?)?;
+                    let lives = alone(&node_id, || self.take_in(&node_id, part, &mut node))?;
+                    lives.into_values().for_each(|life| lives::absorb(&mut seen, life));
                 }
                 stale.extend(hours(&node_id, touched.padded(LONG_IDLE)));
             }
-            nodes.push(node);
+            bounds::thin(&mut node.sightings);
+            nodes.extend(node.info.is_some().then_some(node));
         }
         self.mark_twins(&nodes, &mut stale)?;
         let jobs = self.update_jobs(seen, &mut stale)?;
         self.store.commit(backlog.ticket, &nodes, &jobs, &Vec::from_iter(stale))
+    }
+
+    /// Stores the evidence of a part of a node's hour, and gives what it says of jobs. The node's
+    /// record hears of it last, so that time which cannot be summarised shows as a silence.
+    fn take_in(&self, node_id: &str, part: Period, node: &mut NodeRecord) -> Result<Parts> {
+        let (facts, mut seen) = (self.store.facts(node_id, part)?, Parts::new());
+        if bounds::is_crowded(&facts, part) {
+            tracing::error!(
+                "node {node_id:?} is over the limit of {MOST_HOLDINGS_A_MINUTE} holdings in a \
+                 minute, so that time is passed over"
+            );
+            return Ok(seen);
+        }
+        let minutes = evidence::summarise(&facts, part);
+        minutes.iter().for_each(|minute| lives::observe(&mut seen, minute));
+        self.store.put_evidence(node_id, self.no_lighter(node_id, part, minutes)?)?;
+        node.observe(&facts);
+        Ok(seen)
     }
 
     /// Marks the imported hours that the new facts of these nodes may displace.
@@ -172,85 +235,6 @@ impl Summariser {
         minutes
             .retain(|new| weights.get(&new.minute.start_ms).is_none_or(|old| *old <= new.weight()));
         Ok(minutes)
-    }
-
-    /// From evidence to ledgers.
-    fn rebuild(&self) -> Result<()> {
-        let stale = self.store.stale()?;
-        let twins =
-            if stale.is_empty() { Twins::default() } else { Twins::among(&self.store.nodes()?) };
-        for stale in stale.chunk_by(|a, b| a.hour_ms == b.hour_ms) {
-            let hour = Period::new(stale[0].hour_ms, stale[0].hour_ms + HOUR);
-            let (mut ledgers, mut done) = (Vec::new(), BTreeSet::new());
-            for Stale { node_id, .. } in stale {
-                ledgers.extend(self.rebuild_with_peers(hour, node_id, &twins, &mut done)?);
-            }
-            for ledger in &mut ledgers {
-                // What a twin has displaced was known all the same, and must not make it lighter.
-                if let Some(node) = ledger.node.as_ref().filter(|node| twins.gives_way(&node.id)) {
-                    let minutes = self.store.evidence(&node.id, hour)?;
-                    ledger.weight = minutes.iter().map(NodeMinute::weight).sum();
-                }
-            }
-            let mut weights = BTreeMap::new();
-            let node_ids: Vec<&str> = done.iter().map(String::as_str).collect();
-            self.store.ledgers(hour, Some(&node_ids), &mut |old| {
-                weights.extend(old.node.map(|node| (node.id, old.weight)));
-            })?;
-            // Once an hour's evidence has expired its ledger is final: a stray batch cannot undo it.
-            ledgers.retain(|new| {
-                new.node
-                    .as_ref()
-                    .and_then(|node| weights.get(&node.id))
-                    .is_none_or(|old| *old <= new.weight)
-            });
-            self.store.put_ledgers(&ledgers, stale)?;
-        }
-        Ok(())
-    }
-
-    /// Judges a node's hour together with every node that shares a job with it, since a job's steps
-    /// come from one node and bear on all. Nodes in `done` are passed over, and these are added.
-    fn rebuild_with_peers(
-        &self,
-        hour: Period,
-        first: &str,
-        twins: &Twins,
-        done: &mut BTreeSet<String>,
-    ) -> Result<Vec<NodeHour>> {
-        let load = |node_id: &str| -> Result<_> {
-            let mut minutes = self.store.evidence(node_id, hour.padded(LONG_IDLE))?;
-            twins.mask(node_id, &mut minutes);
-            Ok(minutes)
-        };
-        let (mut reports, mut jobs) = (Reports::new(hour), Jobs::default());
-        let mut group: Vec<(String, Option<Vec<NodeMinute>>)> = Vec::new();
-        let mut waiting = vec![first.to_owned()];
-        while let Some(node_id) = waiting.pop() {
-            if !done.insert(node_id.clone()) {
-                continue;
-            }
-            let minutes = load(&node_id)?;
-            let new = parts(
-                &*self.store,
-                part_ids(&minutes).into_iter().filter(|id| jobs.get(id).is_none()),
-            )?;
-            waiting.extend(new.values().flat_map(|job| job.nodes.keys().cloned()));
-            jobs.extend(new);
-            reports.gather(&node_id, &minutes, &jobs);
-            group.push((node_id, (group.len() < CACHED_NODES).then_some(minutes)));
-        }
-        let steps = reports.count();
-        let judge = |(node_id, minutes): (String, Option<Vec<NodeMinute>>)| {
-            let minutes = minutes.map_or_else(|| load(&node_id), Ok)?;
-            Ok(ledger::judge(hour, &minutes, &jobs, &steps))
-        };
-        group
-            .into_iter()
-            .map(judge)
-            .filter_map(Result::transpose)
-            .collect::<Result<_>>()
-            .map(ledger::close)
     }
 }
 

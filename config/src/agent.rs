@@ -35,6 +35,7 @@ pub struct AgentConfig {
     pub tpu_endpoints: Vec<String>,
     #[serde(deserialize_with = "spool_size")]
     pub spool_max_mib: u32,
+    #[serde(deserialize_with = "labels")]
     pub labels: BTreeMap<String, String>,
     pub sources: SourcesConfig,
     pub slurm: SlurmConfig,
@@ -98,6 +99,12 @@ fn addresses<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<String>, 
 
 fn accelerator<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<String>, D::Error> {
     checked(deserializer, |name: String| catalog::require(&name).map(|_| Some(name)))
+}
+
+fn labels<'de, D: Deserializer<'de>>(
+    deserializer: D,
+) -> Result<BTreeMap<String, String>, D::Error> {
+    checked(deserializer, |all| perstep_proto::limits::check_labels(&all).map(|()| all))
 }
 
 fn spool_size<'de, D: Deserializer<'de>>(deserializer: D) -> Result<u32, D::Error> {

@@ -1,6 +1,7 @@
 //! The `perstep.v1` contract, libtpu's client messages, and what both ends need to speak them.
 
 mod frames;
+pub mod limits;
 mod metric;
 pub mod transport;
 

@@ -70,6 +70,12 @@ impl Metric {
         (0.0..=limit * per_unit).contains(&stored).then_some(stored as i64)
     }
 
+    /// The stored values that a working sensor can give.
+    pub fn possible(self) -> std::ops::RangeInclusive<i64> {
+        let Scale { per_unit, limit, .. } = self.scale();
+        0..=(limit * per_unit).round() as i64
+    }
+
     /// A stored value, or a mean of them, in the natural unit.
     pub fn decode(self, stored: f64) -> f64 {
         stored / self.scale().per_unit

@@ -19,6 +19,7 @@ mod hostile;
 mod kube_apiserver;
 mod kubernetes;
 mod launchers;
+mod limits;
 mod logs;
 mod metrics;
 mod nodes;

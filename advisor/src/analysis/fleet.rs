@@ -108,5 +108,6 @@ pub fn node(book: &NodeBook) -> Node {
         events: record.events,
         losses: record.losses,
         warnings: book.warnings.clone(),
+        rejected_readings: None,
     }
 }

@@ -42,8 +42,7 @@ pub fn tracks(frames: &[Frame], device: u32) -> BTreeMap<(i32, i32), Track> {
     let mut tracks: BTreeMap<(i32, i32), Track> = BTreeMap::new();
     for frame in frames.iter().filter(|frame| frame.device == device) {
         for column in &frame.columns {
-            let scale = column.metric().scale();
-            let possible = 0..=(scale.limit * scale.per_unit) as i64;
+            let possible = column.metric().possible();
             let rows = frame.end_ms.iter().zip(&frame.interval_ms).zip(&column.values);
             let samples = rows.filter(|(_, value)| possible.contains(value)).map(
                 |((end, interval), value)| Sample {

@@ -20,6 +20,7 @@ use perstep_proto::v1::decision_service_server::DecisionService;
 use perstep_proto::v1::query_service_server::QueryService;
 use perstep_proto::v1::*;
 use tokio::sync::{Semaphore, watch};
+use tokio_util::sync::CancellationToken;
 use tonic::{Request, Response, Status};
 
 pub use self::memory::{DECISION, EXEMPTION, TRAIL};
@@ -27,18 +28,23 @@ pub use self::memory::{DECISION, EXEMPTION, TRAIL};
 pub use self::paging::Page;
 pub use self::profile::Profile;
 pub use self::queries::Queries;
+#[cfg(test)]
+pub use self::{paging::LARGEST_SIZE, queries::LONGEST_PERIOD, series::POINTS_PER_PAGE};
+use crate::metrics::Intake;
 use crate::store::Store;
 use crate::summariser::Summariser;
+use crate::turns::Turns;
 
 /// A query over a large fleet takes a core and much memory, so the rest wait their turn.
-const AT_ONCE: usize = 4;
+pub const AT_ONCE: usize = 4;
 
 #[derive(Clone)]
 pub struct Api {
     store: Arc<dyn Store>,
     summariser: Arc<Summariser>,
     config: watch::Receiver<AdvisorConfig>,
-    turns: Arc<Semaphore>,
+    intake: Arc<Intake>,
+    turns: Arc<Turns>,
     /// Decisions and reviews read what they replace, so they go one at a time.
     writing: Arc<Mutex<()>>,
     /// Test messages go one round at a time, so that calls cannot pile up behind a silent server.
@@ -53,15 +59,21 @@ impl Api {
         summariser: Arc<Summariser>,
         config: watch::Receiver<AdvisorConfig>,
     ) -> Self {
-        let turns = Arc::new(Semaphore::new(AT_ONCE));
+        let turns = Arc::new(Turns::new("queries", AT_ONCE));
         Self {
             store,
             summariser,
             config,
+            intake: Arc::default(),
             turns,
             writing: Arc::default(),
             testing: Arc::new(Semaphore::new(1)),
         }
+    }
+
+    /// Shows what `intake` counts of each node.
+    pub fn with_intake(self, intake: Arc<Intake>) -> Self {
+        Self { intake, ..self }
     }
 
     /// Remembers the advice as it stood at `at_ms`, and what had come of earlier advice by then.
@@ -100,7 +112,9 @@ impl Api {
         request: Request<Q>,
         query: impl FnOnce(&Queries, Q) -> Result<A, Status> + Send + 'static,
     ) -> Answer<A> {
-        let turn = self.turns.clone().acquire_owned().await;
+        let turn = self.turns.take().await?;
+        let gone = CancellationToken::new();
+        let _while_wanted = gone.clone().drop_guard();
         let (store, summariser) = (self.store.clone(), self.summariser.clone());
         let config = self.config.borrow().clone();
         let (prices, policy) = (config.price_book(), config.policy());
@@ -109,6 +123,9 @@ impl Api {
             // What has been summarised can still be read while the disk is full.
             if let Err(error) = summariser.freshen() {
                 tracing::warn!("answering from older summaries: {error:#}");
+            }
+            if gone.is_cancelled() {
+                return Err(Status::cancelled("the client has gone"));
             }
             query(&Queries { store, prices, policy, now_ms: wall_ms() }, request.into_inner())
         });
@@ -150,7 +167,12 @@ impl QueryService for Api {
     }
 
     async fn list_nodes(&self, request: Request<ListNodesRequest>) -> Answer<ListNodesResponse> {
-        self.answer(request, Queries::nodes).await
+        let mut answer = self.answer(request, Queries::nodes).await?;
+        for node in &mut answer.get_mut().nodes {
+            node.rejected_readings =
+                node.info.as_ref().and_then(|it| self.intake.rejected_of(&it.id));
+        }
+        Ok(answer)
     }
 
     async fn list_jobs(&self, request: Request<ListJobsRequest>) -> Answer<ListJobsResponse> {

@@ -7,7 +7,7 @@ use perstep_proto::stable_id;
 use tonic::Status;
 
 const DEFAULT_SIZE: usize = 100;
-const LARGEST_SIZE: usize = 1000;
+pub const LARGEST_SIZE: usize = 1000;
 
 pub struct Page {
     /// "Now" for this listing.

@@ -14,13 +14,16 @@ use crate::analysis::books::Books;
 use crate::analysis::jobs::{Jobs, Parts};
 use crate::analysis::{fleet, job, namesakes};
 use crate::decisions::Sorted;
-use crate::period::{HOUR, Period, WEEK, millis};
+use crate::period::{DAY, HOUR, Period, WEEK, millis};
 use crate::records::{JobRecord, NodeRecord};
 use crate::store::Store;
 use crate::summariser::job_records;
 
 /// The year 10000, where protobuf's timestamps end.
 const END_OF_TIME_MS: i64 = 253_402_300_800_000;
+
+/// A century, so that "since 1970" is allowed. Some answers take work for every hour asked.
+pub const LONGEST_PERIOD: i64 = 36_525 * DAY;
 
 /// Fewer digits would match much of a large store.
 pub const SHORTEST_ID: usize = 4;
@@ -50,13 +53,21 @@ pub(super) fn period(
     if period.ms() == 0 {
         return Err(Status::invalid_argument("the period must start before it ends"));
     }
+    within_limit(period)
+}
+
+fn within_limit(period: Period) -> Result<Period, Status> {
+    if period.ms() > LONGEST_PERIOD {
+        let limit = format!("the period is over the limit of {} days", LONGEST_PERIOD / DAY);
+        return Err(Status::invalid_argument(limit));
+    }
     Ok(period)
 }
 
 impl Queries {
     /// The books of the whole fleet, or with the ledgers of some nodes alone.
     pub fn books(&self, period: Period, node_ids: Option<&[&str]>) -> Result<Books<'_>, Status> {
-        let period = period.widened(HOUR);
+        let period = within_limit(period)?.widened(HOUR);
         let mut books =
             Books::open(&self.prices, period, self.now_ms, self.store.nodes().map_err(internal)?);
         self.store.ledgers(period, node_ids, &mut |ledger| books.add(&ledger)).map_err(internal)?;

@@ -78,7 +78,7 @@ impl Sender {
     pub async fn send(&mut self, batches: Vec<Batch>) -> Result<()> {
         let mut batches = batches.into_iter().peekable();
         while batches.peek().is_some() {
-            let request = |batch| PushRequest { batch: Some(batch), health: None };
+            let request = |batch: Batch| PushRequest { batch: Some(batch.clipped()), health: None };
             let some: Vec<_> = batches.by_ref().take(BATCHES_AT_ONCE).map(request).collect();
             let mut unanswered = some.len();
             let mut answers = answer(self.ingest.push(tokio_stream::iter(some)).await)?;

@@ -38,7 +38,7 @@ pub fn replies(input: &[u8]) {
     for node in nodes::gather(&series, TIME, &Defaults::default()) {
         for batch in batches::of(&node, TIME) {
             found.add(&batch);
-            crate::ingest::check(&batch, TIME.to).unwrap();
+            crate::ingest::admitted(batch, TIME.to).unwrap();
         }
     }
     found.notes(TIME);

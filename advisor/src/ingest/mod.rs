@@ -1,26 +1,40 @@
 //! Takes batches from agents and acknowledges each once it is durable.
 //!
-//! One writer gathers the batches of all streams, so that they share a sync of the disk.
+//! - One writer gathers the batches of all streams, so that they share a sync of the disk.
+//! - Streams wait for the writer in order of arrival, each with one batch, so they take turns.
+//! - A batch gives up its room when it is stored. A stream that reads no answers stops only itself.
 
+mod admit;
 mod check;
+mod framing;
+mod outline;
+mod quota;
+mod sift;
+#[cfg(test)]
+mod tests;
 
-use std::pin::Pin;
+use std::convert::Infallible;
+use std::future::{Ready, ready};
 use std::sync::Arc;
+use std::task::{Context, Poll};
 use std::thread;
 
-use perstep_agent::clock::wall_ms;
+use axum::http::{Request, Response};
 pub use perstep_proto::transport::EARLIEST_MS;
-use perstep_proto::v1::ingest_service_server::IngestService;
-use perstep_proto::v1::{Batch, PushRequest, PushResponse};
-use tokio::sync::{mpsc, oneshot};
+use perstep_proto::v1::{Batch, PushResponse, ingest_service_server};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc, oneshot};
+use tokio_stream::StreamExt;
 use tokio_stream::wrappers::ReceiverStream;
-use tokio_stream::{Stream, StreamExt};
 use tokio_util::sync::CancellationToken;
-use tonic::{Request, Response, Status, Streaming};
+use tonic::Status;
+use tonic::body::Body;
+use tonic::codegen::Service;
+use tonic::server::NamedService;
 
+use self::admit::{Door, Throttle};
+use self::framing::{LARGE_ROOM_BYTES, Received, Requests};
 #[cfg(test)]
-pub use self::check::check;
-use crate::analysis::facts;
+pub use self::tests::{admitted, check};
 use crate::metrics::Intake;
 use crate::store::Store;
 use crate::timekeeper::Timekeeper;
@@ -29,14 +43,27 @@ use crate::timekeeper::Timekeeper;
 const QUEUED: usize = 512;
 /// Batches of one stream that may wait for their answer, so that a backlog cannot fill the queue.
 const PER_STREAM: usize = 32;
+/// Each agent has one, and may have a second while the first is found dead.
+const MOST_STREAMS: usize = 20_000;
 
 type Outcome = Result<(), Status>;
+type Queued = (Batch, (oneshot::Sender<Outcome>, Option<OwnedSemaphorePermit>));
+/// An answer that may still wait for the disk.
+type Promise = (PushResponse, Option<oneshot::Receiver<Outcome>>);
 
+/// The `IngestService`.
+#[derive(Clone)]
 pub struct Ingest {
-    writer: mpsc::Sender<(Batch, oneshot::Sender<Outcome>)>,
-    intake: Arc<Intake>,
+    writer: mpsc::Sender<Queued>,
+    door: Arc<Door>,
     time: Arc<Timekeeper>,
+    streams: Arc<Semaphore>,
+    large_room: Arc<Semaphore>,
     stopping: CancellationToken,
+}
+
+fn gone() -> Status {
+    Status::unavailable("the advisor is stopping")
 }
 
 impl Ingest {
@@ -47,86 +74,98 @@ impl Ingest {
         time: Arc<Timekeeper>,
         stopping: CancellationToken,
     ) -> Self {
-        let (writer, mut queue) = mpsc::channel::<(Batch, oneshot::Sender<Outcome>)>(QUEUED);
-        let counts = intake.clone();
+        let (writer, mut queue) = mpsc::channel::<Queued>(QUEUED);
+        let door = Arc::new(Door::new(intake.clone()));
         thread::spawn(move || {
-            let mut waiting = Vec::new();
+            let (mut waiting, failures) = (Vec::new(), Throttle::default());
             while queue.blocking_recv_many(&mut waiting, QUEUED) > 0 {
                 let (batches, answers): (Vec<_>, Vec<_>) = waiting.drain(..).unzip();
                 let outcome = store.append(&batches).map_err(|error| {
-                    tracing::error!("cannot store batches, so agents will keep them: {error:#}");
+                    if failures.is_due() {
+                        tracing::error!(
+                            "cannot store batches, so agents will keep them: {error:#}"
+                        );
+                    }
                     Status::unavailable(format!("the advisor cannot store batches: {error:#}"))
                 });
-                counts.written(&batches, outcome.is_ok());
-                answers.into_iter().for_each(|answer| drop(answer.send(outcome.clone())));
+                intake.written(&batches, outcome.is_ok());
+                answers.into_iter().for_each(|(answer, _room)| drop(answer.send(outcome.clone())));
             }
         });
-        Self { writer, intake, time, stopping }
+        let [streams, large_room] =
+            [MOST_STREAMS, LARGE_ROOM_BYTES].map(Semaphore::new).map(Arc::new);
+        Self { writer, door, time, streams, large_room, stopping }
     }
-}
 
-/// An answer that may still wait for the disk.
-type Promise = (PushResponse, Option<oneshot::Receiver<Outcome>>);
-
-async fn receive(
-    mut requests: Streaming<PushRequest>,
-    writer: mpsc::Sender<(Batch, oneshot::Sender<Outcome>)>,
-    intake: Arc<Intake>,
-    time: Arc<Timekeeper>,
-    promises: &mpsc::Sender<Result<Promise, Status>>,
-) -> Outcome {
-    let gone = || Status::unavailable("the advisor is stopping");
-    while let Some(request) = requests.message().await? {
-        let batch = request.batch.unwrap_or_default();
-        let refusal = check::check(&batch, time.admit(&batch, request.health)?).err();
-        let response =
-            PushResponse { run_id: batch.run_id.clone(), sequence: batch.sequence, refusal };
-        let stored = if let Some(refusal) = &response.refusal {
-            tracing::warn!("refused a batch of node {:?}: {refusal}", facts::node_id(&batch));
-            intake.refused();
-            None
-        } else {
-            intake.heard(&batch, request.health, wall_ms());
-            let (answer, stored) = oneshot::channel();
-            writer.send((batch, answer)).await.map_err(|_| gone())?;
-            Some(stored)
-        };
-        promises.send(Ok((response, stored))).await.map_err(|_| gone())?;
-    }
-    Ok(())
-}
-
-#[tonic::async_trait]
-impl IngestService for Ingest {
-    type PushStream = Pin<Box<dyn Stream<Item = Result<PushResponse, Status>> + Send>>;
-
-    async fn push(
+    async fn receive(
         &self,
-        request: Request<Streaming<PushRequest>>,
-    ) -> Result<Response<Self::PushStream>, Status> {
-        let (promises, promised) = mpsc::channel(PER_STREAM);
-        let (writer, stopping) = (self.writer.clone(), self.stopping.clone());
-        let (intake, time) = (self.intake.clone(), self.time.clone());
+        body: Body,
+        promises: &mpsc::Sender<Result<Promise, Status>>,
+    ) -> Outcome {
+        let mut requests = Requests::new(body, self.large_room.clone());
+        while let Some(Received { bytes, length, room }) = requests.next().await? {
+            let (response, batch) =
+                self.door.admit(&bytes, length, |batch, health| self.time.admit(batch, health))?;
+            drop(bytes);
+            let stored = if let Some(batch) = batch {
+                let (answer, stored) = oneshot::channel();
+                self.writer.send((batch, (answer, room))).await.map_err(|_| gone())?;
+                Some(stored)
+            } else {
+                drop(room);
+                None
+            };
+            promises.send(Ok((response, stored))).await.map_err(|_| gone())?;
+        }
+        Ok(())
+    }
+
+    fn push(&self, body: Body) -> Response<Body> {
+        let Ok(place) = self.streams.clone().try_acquire_owned() else {
+            let limit = format!("the advisor is at its limit of {MOST_STREAMS} streams of batches");
+            return Status::resource_exhausted(limit).into_http();
+        };
+        let ((promises, promised), ingest) = (mpsc::channel(PER_STREAM), self.clone());
         tokio::spawn(async move {
-            let outcome = stopping
-                .run_until_cancelled(receive(request.into_inner(), writer, intake, time, &promises))
-                .await;
-            if let Err(status) =
-                outcome.unwrap_or_else(|| Err(Status::unavailable("the advisor is stopping")))
-            {
+            let _place = place;
+            let outcome =
+                ingest.stopping.run_until_cancelled(ingest.receive(body, &promises)).await;
+            if let Err(status) = outcome.unwrap_or_else(|| Err(gone())) {
                 let _ = promises.send(Err(status)).await;
             }
         });
-        let answers =
-            ReceiverStream::new(promised).then(async |promise: Result<Promise, Status>| {
-                let (response, stored) = promise?;
-                if let Some(stored) = stored {
-                    stored
-                        .await
-                        .map_err(|_| Status::unavailable("the advisor's writer has stopped"))??;
-                }
-                Ok(response)
-            });
-        Ok(self.time.tell(Response::new(Box::pin(answers))))
+        let mut response = framing::respond(ReceiverStream::new(promised).then(keep));
+        let (told, (), _) = self.time.tell(tonic::Response::new(())).into_parts();
+        response.headers_mut().extend(told.into_headers());
+        response
+    }
+}
+
+async fn keep(promise: Result<Promise, Status>) -> Result<PushResponse, Status> {
+    let (response, stored) = promise?;
+    if let Some(stored) = stored {
+        stored.await.map_err(|_| Status::unavailable("the advisor's writer has stopped"))??;
+    }
+    Ok(response)
+}
+
+impl NamedService for Ingest {
+    const NAME: &'static str = ingest_service_server::SERVICE_NAME;
+}
+
+impl Service<Request<Body>> for Ingest {
+    type Response = Response<Body>;
+    type Error = Infallible;
+    type Future = Ready<Result<Self::Response, Infallible>>;
+
+    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), Infallible>> {
+        Poll::Ready(Ok(()))
+    }
+
+    fn call(&mut self, request: Request<Body>) -> Self::Future {
+        ready(Ok(match request.uri().path() == "/perstep.v1.IngestService/Push" {
+            true => self.push(request.into_body()),
+            false => Status::unimplemented("").into_http(),
+        }))
     }
 }

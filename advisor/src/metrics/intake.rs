@@ -19,6 +19,11 @@ const MOST_NODES: usize = 10_000;
 const BATCHES: Spec =
     counter("perstep.advisor.batches", "{batch}", "Batches received, by what became of them.");
 const SAMPLES: Spec = counter("perstep.advisor.samples", "{sample}", "Samples stored.");
+const REJECTED: Spec = counter(
+    "perstep.advisor.rejected_readings",
+    "{reading}",
+    "Impossible readings that were taken out of batches.",
+);
 const UNTRACKED: Spec = counter(
     "perstep.metrics.untracked_batches",
     "{batch}",
@@ -34,6 +39,9 @@ pub struct Intake {
     refused: AtomicU64,
     samples: AtomicU64,
     untracked: AtomicU64,
+    rejected: AtomicU64,
+    /// By node id.
+    rejected_of: Mutex<BTreeMap<String, u64>>,
 }
 
 impl Intake {
@@ -72,6 +80,19 @@ impl Intake {
         self.refused.fetch_add(1, Relaxed);
     }
 
+    /// Readings were taken out of a node's batch.
+    pub fn rejected(&self, node_id: &str, readings: u64) {
+        self.rejected.fetch_add(readings, Relaxed);
+        let mut nodes = self.rejected_of.lock().unwrap_or_else(PoisonError::into_inner);
+        if nodes.len() < MOST_NODES || nodes.contains_key(node_id) {
+            *nodes.entry(node_id.to_owned()).or_default() += readings;
+        }
+    }
+
+    pub fn rejected_of(&self, node_id: &str) -> Option<u64> {
+        self.rejected_of.lock().unwrap_or_else(PoisonError::into_inner).get(node_id).copied()
+    }
+
     pub fn written(&self, batches: &[Batch], stored: bool) {
         let outcome = if stored { &self.stored } else { &self.failed };
         outcome.fetch_add(batches.len() as u64, Relaxed);
@@ -88,6 +109,7 @@ impl Intake {
             sheet.put(BATCHES, &none.with("outcome", outcome), read(count));
         }
         sheet.put(SAMPLES, none, read(&self.samples));
+        sheet.put(REJECTED, none, read(&self.rejected));
         sheet.put(UNTRACKED, none, read(&self.untracked));
 
         // Ingest waits for the lock, so the series are made from a copy.

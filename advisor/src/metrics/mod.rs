@@ -28,7 +28,7 @@ use axum::response::{IntoResponse, Response};
 use axum::routing::get;
 use perstep_agent::clock::wall_ms;
 use perstep_config::AdvisorConfig;
-use tokio::sync::{Mutex, Notify, watch};
+use tokio::sync::{Notify, watch};
 use tokio::task::spawn_blocking;
 use tokio::time::{Instant, sleep, timeout};
 
@@ -40,6 +40,7 @@ use self::survey::Survey;
 use crate::api::Api;
 use crate::period::MINUTE;
 use crate::store::Store;
+use crate::turns::Turns;
 
 /// The least time between surveys: that between two batches of an agent.
 const SURVEY: Duration = Duration::from_secs(5);
@@ -72,7 +73,7 @@ pub struct Metrics {
     wanted: Notify,
     pushes: otlp::Pushes,
     /// A large fleet's collection takes a core and much memory, so they go one at a time.
-    turn: Arc<Mutex<()>>,
+    turn: Turns,
 }
 
 impl Metrics {
@@ -83,7 +84,8 @@ impl Metrics {
         config: watch::Receiver<AdvisorConfig>,
     ) -> Arc<Self> {
         let data_dir = config.borrow().data_dir.clone();
-        let (survey, wanted, pushes, turn) = Default::default();
+        let (survey, wanted, pushes) = Default::default();
+        let turn = Turns::new("scrapes", 1);
         Arc::new(Self { intake, api, store, config, data_dir, survey, wanted, pushes, turn })
     }
 
@@ -114,7 +116,7 @@ impl Metrics {
         let recent = surveys.wait_for(|survey| wall_ms() - survey.taken_ms <= SURVEY_LIFE);
         let survey =
             timeout(SURVEY_PATIENCE, recent).await.ok().and_then(|found| Some(found.ok()?.clone()));
-        let (metrics, turn) = (self.clone(), self.turn.clone().lock_owned().await);
+        let (metrics, turn) = (self.clone(), self.turn.take().await?);
         let work = spawn_blocking(move || {
             let (_turn, config) = (turn, metrics.config.borrow().clone());
             let mut sheet = Sheet::default();
@@ -138,6 +140,10 @@ async fn scrape(State(metrics): State<Arc<Metrics>>) -> Response {
     ];
     match metrics.collect(Sheet::text).await {
         Ok(text) => (headers, text).into_response(),
-        Err(error) => (StatusCode::INTERNAL_SERVER_ERROR, format!("{error:#}\n")).into_response(),
+        Err(error) => match error.downcast_ref::<tonic::Status>() {
+            Some(busy) => (StatusCode::SERVICE_UNAVAILABLE, format!("{}\n", busy.message())),
+            None => (StatusCode::INTERNAL_SERVER_ERROR, format!("{error:#}\n")),
+        }
+        .into_response(),
     }
 }

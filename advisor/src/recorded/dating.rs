@@ -10,6 +10,8 @@ pub const UNDATED: &str =
     "give the time at which it began with --start, such as 2026-07-01T09:30:00Z";
 /// Closes the cracks that rounding leaves between steps.
 const SLACK_MS: i64 = 2;
+/// With every figure logged, this many fill about a quarter of the largest batch.
+const STEPS_PER_BATCH: usize = perstep_proto::limits::MAX_STEPS / 5;
 
 /// The time since the report before.
 fn length_ms(step: &Step) -> f64 {
@@ -58,14 +60,15 @@ pub fn holding(roster: &Roster, stretches: &[Period], mut steps: &[Step]) -> Vec
             let holdings = devices.chain(roster.devices.is_empty().then_some(None)).map(held);
             let now;
             (now, steps) = steps.split_at(steps.partition_point(|step| step.end_ms <= to_ms));
-            batches.push(Batch {
+            let whole = Batch {
                 from_ms,
                 to_ms,
                 roster: Some(roster.clone()),
                 holdings: holdings.collect(),
-                steps: now.to_vec(),
                 ..Batch::default()
-            });
+            };
+            let parts = now.chunks(STEPS_PER_BATCH).chain(now.is_empty().then_some(now));
+            batches.extend(parts.map(|steps| Batch { steps: steps.to_vec(), ..whole.clone() }));
         }
     }
     batches

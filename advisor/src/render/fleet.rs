@@ -154,7 +154,13 @@ pub fn incidents(node: &Node) -> Vec<String> {
         let reason = word(&loss.reason().as_str_name()["LOSS_".len()..]);
         format!("the agent dropped {} ({reason})", count(loss.samples, "sample"))
     });
-    events.chain(losses).collect()
+    let rejected = node.rejected_readings.map(|readings| {
+        format!(
+            "the advisor has rejected {} since it started",
+            count(readings, "impossible reading")
+        )
+    });
+    events.chain(losses).chain(rejected).collect()
 }
 
 fn troubles(node: &Node) -> Vec<String> {

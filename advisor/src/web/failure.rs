@@ -34,6 +34,7 @@ impl IntoResponse for Failure {
         let (code, title) = match self.0.code() {
             Code::NotFound => (StatusCode::NOT_FOUND, "Not found"),
             Code::InvalidArgument => (StatusCode::BAD_REQUEST, "This address is not valid"),
+            Code::ResourceExhausted => (StatusCode::SERVICE_UNAVAILABLE, "The advisor is busy"),
             _ => (StatusCode::INTERNAL_SERVER_ERROR, "The advisor could not answer"),
         };
         let body = html! {

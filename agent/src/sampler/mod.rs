@@ -256,6 +256,6 @@ impl Sampler {
             ..std::mem::take(&mut self.draft).finish(node, offset_ms)
         };
         self.timeline.mend(&mut batch.steps);
-        batch
+        batch.clipped()
     }
 }

@@ -20,7 +20,7 @@ pub fn get(address: &str, path: &str) -> Option<String> {
 }
 
 /// The value of the first series that begins with `start`.
-fn value(text: &str, start: &str) -> Option<f64> {
+pub fn value(text: &str, start: &str) -> Option<f64> {
     text.lines().find(|line| line.starts_with(start))?.rsplit(' ').next()?.parse().ok()
 }
 
