@@ -42,6 +42,11 @@ mod words;
 
 use std::process::ExitCode;
 
+/// Decoded telemetry is mostly small vectors, and the C library's allocator took nearly half of the
+/// time spent on it. Its feature `no_thp` is left off: the jobs of `perstep run` would inherit that.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 fn main() -> ExitCode {
     match cli::main() {
         Ok(()) => ExitCode::SUCCESS,

@@ -174,7 +174,7 @@ async fn upkeep(
         let (store, time) = (store.clone(), time.clone());
         let pass = spawn_blocking(move || {
             // Retention goes ahead even when summarising fails, since it is what makes room.
-            let summarised = summariser.catch_up();
+            let summarised = summariser.keep_up();
             summariser.maintain(time.now_ms(), retention).and(summarised).and(time.keep(&*store))
         });
         if let Err(error) = pass.await.unwrap_or_else(|panic| Err(panic.into())) {

@@ -3,6 +3,7 @@
 mod bounds;
 mod ledgers;
 mod live;
+mod rest;
 #[cfg(test)]
 mod tests;
 mod turn;
@@ -19,6 +20,7 @@ pub use self::bounds::MOST_HOLDINGS_A_MINUTE;
 pub use self::bounds::MOST_SIGHTINGS;
 use self::bounds::alone;
 use self::live::Live;
+use self::rest::Rests;
 pub use self::turn::LONG_PASS;
 use self::turn::{Held, Turn};
 use crate::analysis::evidence::{self, NodeMinute};
@@ -42,6 +44,7 @@ pub struct Summariser {
     store: Arc<dyn Store>,
     turn: Turn,
     live: Mutex<Live>,
+    rests: Mutex<Rests>,
 }
 
 /// The stored records of the jobs that these ids are parts of.
@@ -69,7 +72,7 @@ pub fn job_records<'a>(
 
 impl Summariser {
     pub fn new(store: Arc<dyn Store>) -> Self {
-        Self { store, turn: Turn::default(), live: Mutex::default() }
+        Self { store, turn: Turn::default(), live: Mutex::default(), rests: Mutex::default() }
     }
 
     fn turn(&self) -> Held<'_> {
@@ -80,14 +83,29 @@ impl Summariser {
         self.live.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
+    fn rests(&self) -> MutexGuard<'_, Rests> {
+        self.rests.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
     /// Summarises everything that had been stored when it was called.
     pub fn catch_up(&self) -> Result<()> {
+        let _turn = self.turn();
+        self.work_through(PASS_BATCHES)?;
+        self.rests().end();
+        self.rebuild()
+    }
+
+    /// The same, but that a large fleet's ledgers may wait for a later call.
+    pub fn keep_up(&self) -> Result<()> {
         let _turn = self.turn();
         self.work_through(PASS_BATCHES)
     }
 
     /// Catches up if that will be quick, and else takes just the live facts if that will be.
     pub fn freshen(&self) -> Result<()> {
+        if self.rests().fleet_is_large(Instant::now()) {
+            return Ok(());
+        }
         let is_quick =
             || anyhow::Ok(self.store.backlog(QUICK_BATCHES + 1)?.batches <= QUICK_BATCHES);
         if self.store.backlog(1)?.batches == 0 && self.store.stale()?.is_empty() {
@@ -142,7 +160,10 @@ impl Summariser {
             return Ok(());
         }
         let (mut nodes, mut seen, mut stale) = (Vec::new(), Parts::new(), BTreeSet::new());
-        for (node_id, extents) in backlog.nodes {
+        // Nodes whose batches came one after another lie together in the store.
+        let mut in_turn = Vec::from_iter(backlog.nodes);
+        in_turn.sort_by_key(|(_, extents)| extents.last().map(|extent| extent.to));
+        for (node_id, extents) in in_turn {
             let mut node: NodeRecord = self.store.node(&node_id)?.unwrap_or_default();
             for touched in coalesce(extents.iter().map(|extent| extent.widened(MINUTE)).collect()) {
                 for part in touched.units(HOUR).filter_map(|hour| hour.overlap(touched)) {

@@ -93,15 +93,16 @@ pub fn book(device: &mut DeviceHour, pieces: &[Piece<'_>], hour: Period, context
     // A piece may be a whole minute, and start-up can end within it.
     let turn = context.phases.steady_from.unwrap_or(hour.to).clamp(hour.from, hour.to);
     for alike in pieces.chunk_by(|a, b| std::ptr::eq(a.span, b.span)) {
+        let Piece { span, time, share, .. } = alike[0];
+        let watts = span.mean(Metric::Energy).or_else(|| span.mean(Metric::Power));
         let mut tally = Tally::default();
         for (piece, gap) in alike.iter().zip(&mut gaps) {
             for part in [Period::new(hour.from, turn), Period::new(turn, hour.to)] {
                 if let Some(time) = piece.time.overlap(part) {
-                    book_piece(&mut tally, &Piece { time, ..*piece }, gap, context);
+                    book_piece(&mut tally, &Piece { time, ..*piece }, gap, watts, context);
                 }
             }
         }
-        let Piece { span, time, share, .. } = alike[0];
         // A shared device's duty is not this job's alone, so it says nothing of the job's pace.
         if tally.steady_read_seconds > 0.0 && share == 1.0 && !context.serves {
             let minute_ms = floor(time.from, MINUTE);
@@ -143,7 +144,13 @@ fn gaps_of(pieces: &[Piece<'_>], context: &Context<'_>) -> Vec<Gap> {
     gaps
 }
 
-fn book_piece(tally: &mut Tally, piece: &Piece<'_>, gap: Gap, context: &Context<'_>) {
+fn book_piece(
+    tally: &mut Tally,
+    piece: &Piece<'_>,
+    gap: Gap,
+    watts: Option<f64>,
+    context: &Context<'_>,
+) {
     let Phases { steady_from, patience_until, overdue } = context.phases;
     let seconds = piece.time.seconds() * piece.share;
     let early = steady_from.is_some_and(|steady| piece.time.from < steady);
@@ -155,7 +162,7 @@ fn book_piece(tally: &mut Tally, piece: &Piece<'_>, gap: Gap, context: &Context<
     let (cause, basis) = match piece.duty {
         None if early && patient => (Cause::Startup, Basis::Inferred),
         None if !early && context.steps_during(piece.time) => {
-            book_steady(tally, piece, seconds);
+            book_steady(tally, watts, seconds);
             (Cause::Working, Basis::Inferred)
         }
         None => (Cause::NoData, Basis::Measured),
@@ -165,13 +172,13 @@ fn book_piece(tally: &mut Tally, piece: &Piece<'_>, gap: Gap, context: &Context<
         }
         Some(_) if hung => (Cause::Hung, Basis::Inferred),
         Some(duty) if context.serves => {
-            book_work(tally, piece, seconds * duty, 1.0);
+            book_work(tally, watts, seconds * duty, 1.0);
             return tally.book(Cause::IdleAllocated, Basis::Inferred, seconds * (1.0 - duty));
         }
         Some(_) if gap == Gap::Idle => (Cause::IdleAllocated, Basis::Measured),
         Some(_) if gap == Gap::Trailing => (Cause::Unexplained, Basis::Measured),
         Some(duty) => {
-            book_work(tally, piece, seconds, duty);
+            book_work(tally, watts, seconds, duty);
             let Split { stall, host, checkpoint } = piece.split.unwrap_or_default();
             tally.book(Cause::DataStall, Basis::Inferred, seconds * stall);
             tally.book(Cause::HostBound, Basis::Inferred, seconds * host);
@@ -185,17 +192,16 @@ fn book_piece(tally: &mut Tally, piece: &Piece<'_>, gap: Gap, context: &Context<
 }
 
 /// Books the busy part of steady time in which duty was read.
-fn book_work(tally: &mut Tally, piece: &Piece<'_>, seconds: f64, duty: f64) {
-    book_steady(tally, piece, seconds);
+fn book_work(tally: &mut Tally, watts: Option<f64>, seconds: f64, duty: f64) {
+    book_steady(tally, watts, seconds);
     tally.steady_read_seconds += seconds;
     tally.steady_busy_seconds += seconds * duty;
     tally.book(Cause::Working, Basis::Measured, seconds * duty);
 }
 
-fn book_steady(tally: &mut Tally, piece: &Piece<'_>, seconds: f64) {
+fn book_steady(tally: &mut Tally, watts: Option<f64>, seconds: f64) {
     tally.steady_seconds += seconds;
-    if let Some(watts) = piece.span.mean(Metric::Energy).or_else(|| piece.span.mean(Metric::Power))
-    {
+    if let Some(watts) = watts {
         tally.steady_metered_seconds += seconds;
         tally.steady_joules += seconds * watts;
     }

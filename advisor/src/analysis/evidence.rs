@@ -88,6 +88,14 @@ impl Span {
 
     /// The span's `time`, cut into stretches that each have one duty and one state of the trainer.
     pub fn moments(&self, time: Period) -> Vec<Moment> {
+        let mut moments = Vec::with_capacity((MINUTE / SECOND) as usize);
+        moments.extend(self.readings(time));
+        gaps::explain(&mut moments, self);
+        moments
+    }
+
+    /// The same without their splits.
+    pub fn readings(&self, time: Period) -> impl Iterator<Item = Moment> {
         let tracks = [
             &self.duty_by_second,
             &self.awake_by_second,
@@ -95,7 +103,7 @@ impl Span {
             &self.input_wait_by_second,
         ];
         let means = BY_SECOND.map(|metric| self.mean(metric));
-        let moment = |(second, time): (usize, Period)| {
+        let moment = move |(second, time): (usize, Period)| {
             let [duty, awake, writing, input_wait] =
                 [0, 1, 2, 3].map(|which| match tracks[which].get(second) {
                     Some(code) => (*code != UNREAD).then(|| f64::from(*code) / WHOLE),
@@ -105,17 +113,9 @@ impl Span {
                 awake.map(|awake| Trainer { awake, writing: writing.unwrap_or(0.0), input_wait });
             Moment { time, duty, trainer, split: None }
         };
-        let mut moments = if tracks.iter().all(|track| track.is_empty()) {
-            vec![moment((0, time))]
-        } else {
-            time.units(SECOND)
-                .filter_map(|second| second.overlap(time))
-                .enumerate()
-                .map(moment)
-                .collect()
-        };
-        gaps::explain(&mut moments, self);
-        moments
+        // A span lies within one minute.
+        let unit = if tracks.iter().all(|track| track.is_empty()) { MINUTE } else { SECOND };
+        time.units(unit).filter_map(move |unit| unit.overlap(time)).enumerate().map(moment)
     }
 
     fn add(&mut self, (quantity, source): (i32, i32), samples: &[Sample], time: Period) {

@@ -69,7 +69,9 @@ pub fn merge(mut parts: Vec<Facts>) -> Facts {
         frames.resize_with(roster.devices.len(), Vec::new);
         for frame in part.frames {
             let device = device(frame.device);
-            append(&mut frames[device as usize], Frame { device, ..frame });
+            if !lengthen(&mut frames[device as usize], &frame) {
+                frames[device as usize].push(Frame { device, ..frame });
+            }
         }
         all.presence
             .extend(part.presence.iter().map(|p| Presence { device: device(p.device), ..*p }));
@@ -114,19 +116,19 @@ fn enrol<T>(known: &mut Vec<T>, items: Vec<T>, same: impl Fn(&T, &T) -> bool) ->
     items.into_iter().map(place).collect()
 }
 
-fn append(frames: &mut Vec<Frame>, frame: Frame) {
+/// Adds a frame's rows to the one among a device's `frames` that has the same columns, if any has.
+pub fn lengthen(frames: &mut [Frame], frame: &Frame) -> bool {
     let alike = |other: &&mut Frame| {
         other.source == frame.source
             && other.columns.iter().map(|c| c.metric).eq(frame.columns.iter().map(|c| c.metric))
     };
-    let Some(other) = frames.iter_mut().find(alike) else {
-        return frames.push(frame);
-    };
-    other.end_ms.extend(frame.end_ms);
-    other.interval_ms.extend(frame.interval_ms);
-    for (column, more) in other.columns.iter_mut().zip(frame.columns) {
-        column.values.extend(more.values);
+    let Some(other) = frames.iter_mut().find(alike) else { return false };
+    other.end_ms.extend(&frame.end_ms);
+    other.interval_ms.extend(&frame.interval_ms);
+    for (column, more) in other.columns.iter_mut().zip(&frame.columns) {
+        column.values.extend(&more.values);
     }
+    true
 }
 
 /// Sorts a frame's rows by time, keeping one for each time.

@@ -50,7 +50,7 @@ pub fn observe(jobs: &mut Parts, evidence: &NodeMinute) {
     }
     for (span, _) in shares(evidence).filter(|(_, share)| matches!(share, Share::Of(_))) {
         let time = evidence.time_of(span);
-        let mut moments = span.moments(time).into_iter();
+        let mut moments = span.readings(time);
         let work = moments.find(|moment| moment.duty.is_some_and(|duty| duty > QUIET_DUTY));
         for (id, holder) in payers.of(span) {
             let record = JobRecord {

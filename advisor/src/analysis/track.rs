@@ -27,6 +27,10 @@ impl Track {
 
     /// Time that two samples both claim goes to the earlier, so that none is counted twice.
     fn untangle(&mut self) {
+        let apart = self.0.is_sorted_by(|a, b| a.time.to <= b.time.from);
+        if apart && self.0.iter().all(|sample| sample.time.from < sample.time.to) {
+            return;
+        }
         self.0.sort_by_key(|sample| sample.time.to);
         let mut covered = i64::MIN;
         self.0.retain_mut(|sample| {
@@ -50,7 +54,9 @@ pub fn tracks(frames: &[Frame], device: u32) -> BTreeMap<(i32, i32), Track> {
                     value: *value,
                 },
             );
-            tracks.entry((column.metric, frame.source)).or_default().0.extend(samples);
+            let track = tracks.entry((column.metric, frame.source)).or_default();
+            track.0.reserve(column.values.len());
+            track.0.extend(samples);
         }
     }
     tracks.values_mut().for_each(Track::untangle);

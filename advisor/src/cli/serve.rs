@@ -44,6 +44,8 @@ impl Args {
 }
 
 pub async fn run(args: Args) -> Result<()> {
+    // The allocator asks for huge pages, of which a long-lived heap leaves much resident and unused.
+    let _ = rustix::thread::disable_transparent_huge_pages(true);
     let termination = service::termination()?;
     let first = args.over(perstep_config::load(args.config.as_deref())?);
     let (reloads, config) = watch::channel(first.clone());

@@ -18,10 +18,11 @@ use std::future::{Ready, ready};
 use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::thread;
+use std::time::{Duration, Instant};
 
 use axum::http::{Request, Response};
 pub use perstep_proto::transport::EARLIEST_MS;
-use perstep_proto::v1::{Batch, PushResponse, ingest_service_server};
+use perstep_proto::v1::{PushResponse, ingest_service_server};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc, oneshot};
 use tokio_stream::StreamExt;
 use tokio_stream::wrappers::ReceiverStream;
@@ -36,7 +37,7 @@ use self::framing::{LARGE_ROOM_BYTES, Received, Requests};
 #[cfg(test)]
 pub use self::tests::{admitted, check};
 use crate::metrics::Intake;
-use crate::store::Store;
+use crate::store::{Encoded, Store};
 use crate::timekeeper::Timekeeper;
 
 /// Batches that may wait for the writer, from all streams. When they do, senders are slowed.
@@ -45,9 +46,13 @@ const QUEUED: usize = 512;
 const PER_STREAM: usize = 32;
 /// Each agent has one, and may have a second while the first is found dead.
 const MOST_STREAMS: usize = 20_000;
+/// A sync costs more than a batch does. With this many streams, several batches come within
+/// [`SYNC_EVERY`], so the writer waits for them. With fewer, it answers each at once.
+const MANY_STREAMS: usize = 256;
+const SYNC_EVERY: Duration = Duration::from_millis(40);
 
 type Outcome = Result<(), Status>;
-type Queued = (Batch, (oneshot::Sender<Outcome>, Option<OwnedSemaphorePermit>));
+type Queued = (Encoded, (oneshot::Sender<Outcome>, Option<OwnedSemaphorePermit>));
 /// An answer that may still wait for the disk.
 type Promise = (PushResponse, Option<oneshot::Receiver<Outcome>>);
 
@@ -76,11 +81,16 @@ impl Ingest {
     ) -> Self {
         let (writer, mut queue) = mpsc::channel::<Queued>(QUEUED);
         let door = Arc::new(Door::new(intake.clone()));
+        let [streams, large_room] =
+            [MOST_STREAMS, LARGE_ROOM_BYTES].map(Semaphore::new).map(Arc::new);
+        let places = streams.clone();
         thread::spawn(move || {
             let (mut waiting, failures) = (Vec::new(), Throttle::default());
             while queue.blocking_recv_many(&mut waiting, QUEUED) > 0 {
-                let (batches, answers): (Vec<_>, Vec<_>) = waiting.drain(..).unzip();
-                let outcome = store.append(&batches).map_err(|error| {
+                let began = Instant::now();
+                let (batches, answers): (Vec<Encoded>, Vec<_>) = waiting.drain(..).unzip();
+                let (count, samples) = (batches.len(), batches.iter().map(|it| it.samples).sum());
+                let outcome = store.append_encoded(batches).map_err(|error| {
                     if failures.is_due() {
                         tracing::error!(
                             "cannot store batches, so agents will keep them: {error:#}"
@@ -88,12 +98,13 @@ impl Ingest {
                     }
                     Status::unavailable(format!("the advisor cannot store batches: {error:#}"))
                 });
-                intake.written(&batches, outcome.is_ok());
+                intake.written(count, samples, outcome.is_ok());
                 answers.into_iter().for_each(|(answer, _room)| drop(answer.send(outcome.clone())));
+                if MOST_STREAMS - places.available_permits() >= MANY_STREAMS && count < QUEUED {
+                    thread::sleep(SYNC_EVERY.saturating_sub(began.elapsed()));
+                }
             }
         });
-        let [streams, large_room] =
-            [MOST_STREAMS, LARGE_ROOM_BYTES].map(Semaphore::new).map(Arc::new);
         Self { writer, door, time, streams, large_room, stopping }
     }
 
@@ -107,6 +118,7 @@ impl Ingest {
             let (response, batch) =
                 self.door.admit(&bytes, length, |batch, health| self.time.admit(batch, health))?;
             drop(bytes);
+            let batch = batch.map(|batch| Encoded::from(&batch));
             let stored = if let Some(batch) = batch {
                 let (answer, stored) = oneshot::channel();
                 self.writer.send((batch, (answer, room))).await.map_err(|_| gone())?;

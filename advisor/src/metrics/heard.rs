@@ -4,7 +4,9 @@
 
 use std::collections::{BTreeMap, VecDeque};
 
-use perstep_proto::v1::{AgentHealth, Batch, Device, LossReason, Metric, NodeInfo, Problem};
+use perstep_proto::v1::{
+    AgentHealth, Batch, Column, Device, Frame, LossReason, Metric, NodeInfo, Problem,
+};
 
 use crate::period::{DAY, MINUTE, millis};
 use crate::records::NodeRecord;
@@ -59,16 +61,22 @@ impl Readings {
         self.latest(metric, now_ms).and(self.totals.get(&metric).copied())
     }
 
-    fn add(&mut self, metric: Metric, taken_ms: i64, interval_ms: u32, stored: i64) {
+    /// `ours` moves a time to the advisor's clock.
+    fn add(&mut self, frame: &Frame, column: &Column, ours: impl Fn(i64) -> i64) {
         use Metric::*;
-        let value = metric.decode(stored as f64);
-        if metric.encode(value).is_none() {
-            return;
-        }
-        self.latest.insert(metric, (taken_ms, value));
-        let amount = match metric {
-            Energy => value,
-            PcieTx | PcieRx | NvlinkTx | NvlinkRx => value * f64::from(interval_ms) / 1e3,
+        let (metric, possible) = (column.metric(), column.metric().possible());
+        let rows = || {
+            let rows = frame.end_ms.iter().zip(&frame.interval_ms).zip(&column.values);
+            let rows = rows.filter(|(_, stored)| possible.contains(*stored));
+            rows.map(|(time, stored)| (time, metric.decode(*stored as f64)))
+        };
+        let Some(((end_ms, _), value)) = rows().next_back() else { return };
+        self.latest.insert(metric, (ours(*end_ms), value));
+        let amount: f64 = match metric {
+            Energy => rows().map(|(_, joules)| joules).sum(),
+            PcieTx | PcieRx | NvlinkTx | NvlinkRx => {
+                rows().map(|((_, interval_ms), rate)| rate * f64::from(*interval_ms) / 1e3).sum()
+            }
             _ => return,
         };
         *self.totals.entry(metric).or_default() += amount;
@@ -122,14 +130,18 @@ impl Node {
         }
         let (run_id, sequence) = (batch.run_id.clone(), batch.sequence);
         self.newest = Some(Newest { run_id, sequence, taken_ms });
-        self.info = roster.node.clone().unwrap_or_default();
+        if roster.node.as_ref() != Some(&self.info) {
+            self.info = roster.node.clone().unwrap_or_default();
+        }
         self.problems.clone_from(&batch.problems);
         if !self.is_live(now_ms) {
             return;
         }
         self.devices.retain(|id, _| roster.devices.iter().any(|device| device.id == *id));
         for device in &roster.devices {
-            self.devices.entry(device.id.clone()).or_default().device.clone_from(device);
+            if self.devices.get(&device.id).is_none_or(|known| known.device != *device) {
+                self.devices.entry(device.id.clone()).or_default().device.clone_from(device);
+            }
         }
         // A reading that comes and goes lies in several frames, and its last row must come last.
         let mut frames: Vec<_> = batch.frames.iter().collect();
@@ -137,12 +149,7 @@ impl Node {
         for frame in frames {
             let id = &roster.devices[frame.device as usize].id;
             let Some(readings) = self.devices.get_mut(id) else { continue };
-            for column in &frame.columns {
-                let rows = frame.end_ms.iter().zip(&frame.interval_ms).zip(&column.values);
-                for ((end_ms, interval_ms), stored) in rows {
-                    readings.add(column.metric(), ours(*end_ms), *interval_ms, *stored);
-                }
-            }
+            frame.columns.iter().for_each(|column| readings.add(frame, column, ours));
         }
     }
 

@@ -93,11 +93,11 @@ impl Intake {
         self.rejected_of.lock().unwrap_or_else(PoisonError::into_inner).get(node_id).copied()
     }
 
-    pub fn written(&self, batches: &[Batch], stored: bool) {
+    pub fn written(&self, batches: usize, samples: u64, stored: bool) {
         let outcome = if stored { &self.stored } else { &self.failed };
-        outcome.fetch_add(batches.len() as u64, Relaxed);
+        outcome.fetch_add(batches as u64, Relaxed);
         if stored {
-            self.samples.fetch_add(batches.iter().map(Batch::sample_count).sum(), Relaxed);
+            self.samples.fetch_add(samples, Relaxed);
         }
     }
 

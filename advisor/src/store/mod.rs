@@ -8,11 +8,30 @@ pub mod sled;
 use anyhow::Result;
 use perstep_config::Retention;
 use perstep_proto::v1::Batch;
+use prost::Message;
 
 use crate::analysis::evidence::NodeMinute;
+use crate::analysis::facts;
 use crate::period::Period;
 use crate::records::item::Kind;
 use crate::records::{Facts, JobRecord, NodeHour, NodeRecord};
+
+/// A checked batch, ready to store. Decoded, it is hundreds of allocations, which cost least if the
+/// thread that made them frees them at once.
+pub struct Encoded {
+    pub node_id: String,
+    pub extent: Period,
+    pub samples: u64,
+    /// A `Batch`.
+    pub bytes: Vec<u8>,
+}
+
+impl From<&Batch> for Encoded {
+    fn from(batch: &Batch) -> Self {
+        let (node_id, extent) = (facts::node_id(batch).to_owned(), facts::extent(batch));
+        Self { node_id, extent, samples: batch.sample_count(), bytes: batch.encode_to_vec() }
+    }
+}
 
 /// Facts that have been stored and not yet summarised.
 #[derive(Debug, Default)]
@@ -35,7 +54,11 @@ pub struct Stale {
 /// writes of summaries and `maintain` come from one thread at a time. Documents never expire.
 pub trait Store: Send + Sync {
     /// Stores checked batches. When it returns, they survive a crash and a power loss.
-    fn append(&self, batches: &[Batch]) -> Result<()>;
+    fn append_encoded(&self, batches: Vec<Encoded>) -> Result<()>;
+
+    fn append(&self, batches: &[Batch]) -> Result<()> {
+        self.append_encoded(batches.iter().map(Encoded::from).collect())
+    }
 
     /// A node's facts, merged and without repeats: all that touch `period`, and maybe more.
     fn facts(&self, node_id: &str, period: Period) -> Result<Facts>;

@@ -1,6 +1,7 @@
 //! Rebuilds the ledgers that new evidence has outdated.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::time::Instant;
 
 use anyhow::Result;
 
@@ -21,7 +22,8 @@ const CACHED_NODES: usize = 16;
 impl Summariser {
     /// From evidence to ledgers.
     pub(super) fn rebuild(&self) -> Result<()> {
-        let stale = self.store.stale()?;
+        let (mut stale, began) = (self.store.stale()?, Instant::now());
+        stale.retain(|stale| !self.rests().holds_back(stale.hour_ms, began));
         let twins =
             if stale.is_empty() { Twins::default() } else { Twins::among(&self.store.nodes()?) };
         for stale in stale.chunk_by(|a, b| a.hour_ms == b.hour_ms) {
@@ -51,6 +53,7 @@ impl Summariser {
                     .is_none_or(|old| *old <= new.weight)
             });
             self.store.put_ledgers(&ledgers, stale)?;
+            self.rests().note(hour.from, done.len(), began);
         }
         Ok(())
     }

@@ -75,6 +75,34 @@ fn a_node_that_cannot_be_summarised_holds_up_no_other() {
 }
 
 #[test]
+fn a_large_fleets_ledgers_rest_between_passes_but_catching_up_ends_that() {
+    let (summariser, _folder) = open();
+    let batches = Machine::new("h100", 1, 100, []).batches();
+    let send = |batch: &Batch| {
+        let of_node = |number: usize| {
+            let mut batch = batch.clone();
+            batch.roster.as_mut().unwrap().node.as_mut().unwrap().id = number.to_string();
+            batch
+        };
+        summariser.store.append(&Vec::from_iter((0..=rest::SMALL_FLEET).map(of_node))).unwrap();
+        summariser.keep_up().unwrap();
+    };
+    let booked = || -> f64 {
+        let entries = ledgers(&summariser).into_iter().flat_map(|ledger| ledger.entries);
+        entries.filter_map(|entry| Some(entry.tally?.seconds())).sum()
+    };
+    send(&batches[0]);
+    let first = booked();
+    assert_eq!(first, 50.0 * (rest::SMALL_FLEET + 1) as f64);
+    send(&batches[1]);
+    summariser.freshen().unwrap();
+    assert_eq!((booked(), summariser.store.backlog(1).unwrap().batches), (first, 0));
+    summariser.catch_up().unwrap();
+    assert_eq!(booked(), 2.0 * first);
+    assert!(summariser.store.stale().unwrap().is_empty());
+}
+
+#[test]
 fn a_query_does_not_wait_for_a_long_pass() {
     let turn = Turn::default();
     let pass = turn.take();

@@ -69,6 +69,9 @@ impl Blocks {
             created_ms: now_ms,
             ..BlockPartition::default()
         });
+        // Nodes whose batches came one after another share the head's pages.
+        let mut contents = Vec::from_iter(contents);
+        contents.sort_by_key(|(_, slots)| slots.first().map(|slot| slot.number));
         for (node_id, mut slots) in contents {
             slots.sort_by_key(|slot| slot.extent.from);
             let same_hour =

@@ -11,12 +11,12 @@ use std::sync::{Arc, Mutex, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGua
 use anyhow::{Context, Result};
 use perstep_proto::v1::Batch;
 
+use super::gather::{Folded, gather};
 use super::room::{self, Purpose};
 use super::shelf::{Changes, Key, Shelf};
 use super::tier::Tier;
-use crate::analysis::facts;
 use crate::period::{MINUTE, Period};
-use crate::store::Backlog;
+use crate::store::{Backlog, Encoded};
 
 /// A head is sealed at this age or size. Longer columns compress better, but a head is read whole
 /// at start.
@@ -79,7 +79,7 @@ impl Heads {
         self.index.write().unwrap_or_else(PoisonError::into_inner)
     }
 
-    pub fn append(&self, batches: &[Batch]) -> Result<()> {
+    pub fn append(&self, batches: Vec<Encoded>) -> Result<()> {
         room::check(&self.tier.folder, Purpose::Intake)?;
         let mut writer = self.writer.lock().unwrap_or_else(PoisonError::into_inner);
         let (id, shelf) = match &writer.current {
@@ -92,12 +92,12 @@ impl Heads {
         };
         let mut changes = Changes::default();
         let mut slots = Vec::with_capacity(batches.len());
-        for batch in batches {
-            let slot = Slot { number: writer.next, extent: facts::extent(batch) };
+        for Encoded { node_id, extent, bytes, .. } in batches {
+            let slot = Slot { number: writer.next, extent };
             let key =
                 Key::new(BATCH).number(slot.number).number(slot.extent.from).number(slot.extent.to);
-            changes.put(key.text(facts::node_id(batch)), batch);
-            slots.push((facts::node_id(batch), slot));
+            changes.put_encoded(key.text(&node_id), bytes);
+            slots.push((node_id, slot));
             writer.next += 1;
         }
         writer.bytes += changes.bytes();
@@ -106,10 +106,7 @@ impl Heads {
         let mut index = self.index_mut();
         let nodes = index.entry(id).or_default();
         for (node_id, slot) in slots {
-            match nodes.get_mut(node_id) {
-                Some(known) => known.push(slot),
-                None => drop(nodes.insert(node_id.to_owned(), vec![slot])),
-            }
+            nodes.entry(node_id).or_default().push(slot);
         }
         if writer.bytes >= LARGEST_BYTES {
             writer.rotate();
@@ -133,13 +130,15 @@ impl Heads {
         Ok(batches)
     }
 
+    /// One node's batches, [gathered](gather) for merging. A head that has gone gives none.
     pub fn read(&self, id: i64, slots: &[Slot]) -> Result<Vec<Batch>> {
         let Some(shelf) = self.tier.get(id)? else { return Ok(Vec::new()) };
         let read = |slot: &Slot| {
             let batch = shelf.get(&Key::new(BATCH).number(slot.number))?;
             batch.with_context(|| format!("batch {} is missing from head {id}", slot.number))
         };
-        slots.iter().map(read).collect()
+        let folded: Vec<Folded> = slots.iter().map(read).collect::<Result<_>>()?;
+        gather(folded).with_context(|| format!("cannot decode a batch of head {id}"))
     }
 
     /// The batches after number `summarised`, up to `most` of them.
@@ -147,17 +146,20 @@ impl Heads {
         let index = self.index();
         let pending = || {
             let nodes = index.values().flatten();
-            nodes.flat_map(|(node_id, slots)| {
+            nodes.filter_map(|(node_id, slots)| {
                 let first = slots.partition_point(|slot| slot.number <= summarised);
-                slots[first..].iter().map(move |slot| (node_id, slot))
+                (first < slots.len()).then(|| (node_id, &slots[first..]))
             })
         };
-        let first = pending().map(|(_, slot)| slot.number).min().unwrap_or(summarised);
+        let first = pending().map(|(_, slots)| slots[0].number).min().unwrap_or(summarised);
         let mut backlog = Backlog { ticket: summarised as u64, ..Backlog::default() };
-        for (node_id, slot) in pending().filter(|(_, slot)| slot.number - first < most as i64) {
-            backlog.nodes.entry(node_id.clone()).or_default().push(slot.extent);
-            backlog.batches += 1;
-            backlog.ticket = backlog.ticket.max(slot.number as u64);
+        for (node_id, slots) in pending() {
+            let slots = &slots[..slots.partition_point(|slot| slot.number - first < most as i64)];
+            let Some(last) = slots.last() else { continue };
+            let extents = slots.iter().map(|slot| slot.extent);
+            backlog.nodes.entry(node_id.clone()).or_default().extend(extents);
+            backlog.batches += slots.len();
+            backlog.ticket = backlog.ticket.max(last.number as u64);
         }
         backlog
     }

@@ -13,6 +13,7 @@ mod export;
 mod format;
 #[cfg(test)]
 pub mod fuzz;
+mod gather;
 mod head;
 mod load;
 mod room;
@@ -28,14 +29,13 @@ use std::sync::{RwLock, TryLockError};
 
 use anyhow::{Result, ensure};
 use perstep_config::Retention;
-use perstep_proto::v1::Batch;
 
 use self::blocks::Blocks;
 pub use self::codec::unpack;
 use self::head::Heads;
 use self::shelf::{Changes, Key, Shelf};
 use self::tier::Tier;
-use super::{Backlog, Stale, Store};
+use super::{Backlog, Encoded, Stale, Store};
 use crate::analysis::evidence::NodeMinute;
 use crate::analysis::facts;
 use crate::period::{DAY, Period};
@@ -150,7 +150,7 @@ impl SledStore {
 }
 
 impl Store for SledStore {
-    fn append(&self, batches: &[Batch]) -> Result<()> {
+    fn append_encoded(&self, batches: Vec<Encoded>) -> Result<()> {
         self.heads.append(batches)
     }
 

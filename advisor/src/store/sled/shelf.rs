@@ -89,7 +89,11 @@ pub struct Changes(Vec<(Key, Option<Vec<u8>>)>);
 
 impl Changes {
     pub fn put(&mut self, key: Key, record: &impl Message) {
-        self.0.push((key, Some(record.encode_to_vec())));
+        self.put_encoded(key, record.encode_to_vec());
+    }
+
+    pub fn put_encoded(&mut self, key: Key, record: Vec<u8>) {
+        self.0.push((key, Some(record)));
     }
 
     pub fn remove(&mut self, key: Key) {
