@@ -13,9 +13,12 @@ import time
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
+from ingest import ingest
 from results import Bench, Result
 
-BENCHMARKS: dict[str, Callable[[Bench], Iterable[Result]]] = {}
+BENCHMARKS: dict[str, Callable[[Bench], Iterable[Result]]] = {
+    "ingest": ingest,
+}
 
 
 def machine() -> str:

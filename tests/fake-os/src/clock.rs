@@ -2,8 +2,16 @@
 
 use std::{env, fs};
 
-fn error_ms() -> Option<i64> {
-    fs::read_to_string(env::var_os("FAKE_CLOCK_FILE")?).ok()?.trim().parse().ok()
+use crate::skip::skipped_ms;
+
+fn error_ms(clock: libc::clockid_t) -> Option<i64> {
+    match clock {
+        libc::CLOCK_REALTIME => {
+            fs::read_to_string(env::var_os("FAKE_CLOCK_FILE")?).ok()?.trim().parse().ok()
+        }
+        libc::CLOCK_MONOTONIC => skipped_ms(),
+        _ => None,
+    }
 }
 
 /// # Safety
@@ -13,8 +21,7 @@ unsafe extern "C" fn clock_gettime(clock: libc::clockid_t, time: *mut libc::time
     // SAFETY: the system call takes the same arguments as this function.
     let outcome = unsafe { libc::syscall(libc::SYS_clock_gettime, clock, time) } as i32;
     if outcome == 0
-        && clock == libc::CLOCK_REALTIME
-        && let Some(error_ms) = error_ms()
+        && let Some(error_ms) = error_ms(clock)
     {
         // SAFETY: the kernel has just written through this pointer.
         let time = unsafe { &mut *time };
