@@ -150,6 +150,8 @@ pub fn run(kills: u64, seed: u64, host: fn() -> Host) -> Outcome {
     outcome.account = agents::settle(&agents, &recorder.address, &shared);
     outcome.findings.add(site.audit(&address));
     outcome.findings.add(audit::against_a_calm_advisor(&address, &shared));
+    // The record of a loss stays, so one look covers every start.
+    assert!(!site.store().join("lost").exists(), "the advisor says that it has lost writes");
     outcome.acknowledged = shared.lock().unwrap().truth.stored().map(|it| samples(it).len()).sum();
     Outcome { kills: phases.into_inner().unwrap(), ..outcome }
 }

@@ -14,7 +14,7 @@ use prost::Message;
 
 use super::shelf::{Fields, Key, Shelf};
 use super::tier::Tier;
-use super::{JOB, NODE, STALE, SledStore, blocks, format, head, summaries, summarised};
+use super::{JOB, NODE, STALE, SledStore, blocks, format, head, losses, summaries, summarised};
 use crate::period::Period;
 use crate::records::item::Kind;
 use crate::records::{Arrival, Document, Evidence, Minute, Samples, StaleHour};
@@ -93,7 +93,7 @@ fn partition(tier: &Tier, id: i64) -> Result<Arc<Shelf>> {
 }
 
 impl SledStore {
-    /// Opens a store to read it, and makes none where there is none.
+    /// Opens a store to read it, looks for losses in all its databases, and makes none where there is none.
     pub fn open_existing(folder: &Path) -> Result<Self> {
         let shown = folder.display();
         let marked = folder.join(format::MARKER).try_exists();
@@ -104,7 +104,15 @@ impl SledStore {
         for part in ["meta/db", "documents/db", "head", "blocks", "evidence", "ledgers"] {
             ensure!(folder.join(part).exists(), "{shown} is damaged: {part} is missing");
         }
-        Self::open_claimed(folder, lock)
+        let store = Self::open_claimed(folder, lock)?;
+        store.meta.audit().and(store.documents.audit())?;
+        for tier in [&store.heads.tier, &store.blocks.tier, &store.evidence, &store.ledgers] {
+            // The export names a partition that does not open.
+            for shelf in tier.ids().into_iter().filter_map(|id| partition(tier, id).ok()) {
+                shelf.audit()?;
+            }
+        }
+        Ok(store)
     }
 
     pub(super) fn export_to(&self, visit: &mut dyn FnMut(Kind) -> Result<()>) -> Result<()> {
@@ -156,7 +164,7 @@ impl SledStore {
                 }
             })?;
         }
-        Ok(())
+        losses::recorded(&self.folder, "")?.into_iter().try_for_each(|it| out.0(Kind::Damage(it)))
     }
 
     fn samples(

@@ -9,13 +9,14 @@ use anyhow::{Context, Result, bail};
 use super::shelf::sync_path;
 
 const NAME: &str = "perstep advisor store";
-const VERSION: u32 = 1;
+/// Each format only adds to the one before, so an older store becomes this one by its marker alone.
+const VERSION: u32 = 2;
 pub const MARKER: &str = "FORMAT";
 /// The marker while a restore is under way.
 pub const UNFINISHED: &str = "perstep unfinished restore\n";
 const DRAFT: &str = "FORMAT.new";
 
-/// Holds the directory until it is dropped. A directory that is not this version's is left untouched:
+/// Holds the directory until it is dropped. A newer or foreign directory is left untouched:
 /// sled would open another version's files without complaint, and show them as empty.
 pub fn claim(folder: &Path) -> Result<File> {
     let shown = folder.display();
@@ -26,6 +27,12 @@ pub fn claim(folder: &Path) -> Result<File> {
         Err(TryLockError::WouldBlock) => bail!("another advisor is using {shown}"),
         outcome => outcome.with_context(fault)?,
     }
+    let mark = || {
+        fs::write(folder.join(DRAFT), format!("{NAME} {VERSION}\n")).with_context(fault)?;
+        sync_path(&folder.join(DRAFT))?;
+        fs::rename(folder.join(DRAFT), folder.join(MARKER)).with_context(fault)?;
+        sync_path(folder)
+    };
     let marker = match fs::read(folder.join(MARKER)) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => {
             // Other files may share the folder, as `lost+found` and configuration do.
@@ -36,10 +43,7 @@ pub fn claim(folder: &Path) -> Result<File> {
                     "{shown} holds \"{name}\" but no {MARKER} file, so it is not a perstep store; choose another with --data-dir"
                 );
             }
-            fs::write(folder.join(DRAFT), format!("{NAME} {VERSION}\n")).with_context(fault)?;
-            sync_path(&folder.join(DRAFT))?;
-            fs::rename(folder.join(DRAFT), folder.join(MARKER)).with_context(fault)?;
-            sync_path(folder)?;
+            mark()?;
             // The folder may be new too. Those above it need not be readable, or be able to sync.
             std::path::absolute(folder)?.ancestors().skip(1).for_each(|it| drop(sync_path(it)));
             return Ok(lock);
@@ -50,6 +54,7 @@ pub fn claim(folder: &Path) -> Result<File> {
         str::from_utf8(&marker).ok().and_then(|text| text.strip_prefix(NAME)?.trim().parse().ok());
     match version {
         Some(VERSION) => Ok(lock),
+        Some(1..VERSION) => mark().map(|()| lock),
         Some(other) => bail!(
             "{shown} is in store format {other}, and this perstep reads format {VERSION}; upgrade perstep"
         ),
@@ -77,7 +82,7 @@ mod tests {
 
     #[test]
     fn a_newer_or_foreign_directory_is_refused_untouched() {
-        assert!(refusal(MARKER, "perstep advisor store 2\n").contains("format 2"));
+        assert!(refusal(MARKER, "perstep advisor store 99\n").contains("format 99"));
         assert!(refusal(MARKER, "perstep agent spool 1\n").contains("something else"));
         assert!(refusal("db", "").contains("not a perstep store"));
     }

@@ -16,14 +16,17 @@ pub mod fuzz;
 mod gather;
 mod head;
 mod load;
+mod losses;
+mod opened;
 mod room;
 mod shelf;
 mod summaries;
+mod tally;
 mod tier;
 
 use std::collections::BTreeMap;
 use std::fs::File;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicI64, Ordering};
 use std::sync::{RwLock, TryLockError};
 
@@ -52,6 +55,7 @@ const SUMMARISED: u8 = b'w';
 const DOCUMENT: u8 = b'd';
 
 pub struct SledStore {
+    folder: PathBuf,
     meta: Shelf,
     heads: Heads,
     blocks: Blocks,
@@ -81,12 +85,18 @@ fn summarised(meta: &Shelf) -> Result<i64> {
 impl SledStore {
     /// Opens the store in a folder, making it if need be.
     pub fn open(folder: &Path) -> Result<Self> {
-        Self::open_claimed(folder, format::claim(folder)?)
+        let lock = format::claim(folder)?;
+        losses::recorded(folder, "")?.iter().for_each(|notice| tracing::error!("{notice}"));
+        let store = Self::open_claimed(folder, lock)?;
+        // Jobs would be misjudged, and retention would remove the blocks that the catalog has lost.
+        losses::refuse(folder, "meta")?;
+        Ok(store)
     }
 
     fn open_claimed(folder: &Path, lock: File) -> Result<Self> {
         let meta = Shelf::open(&folder.join("meta"))?;
         let store = Self {
+            folder: folder.to_owned(),
             heads: Heads::open(folder.join("head"), summarised(&meta)?)?,
             blocks: Blocks::open(folder.join("blocks"))?,
             evidence: Tier::open(folder.join("evidence"))?,
@@ -104,6 +114,7 @@ impl SledStore {
     fn seal(&self, now_ms: i64) -> Result<()> {
         for (id, contents) in self.heads.ready_to_seal(now_ms, summarised(&self.meta)?) {
             tracing::debug!("sealing head {id}");
+            self.heads.tier.get(id)?.map(|head| head.audit()).transpose()?;
             self.blocks.seal(&self.meta, &self.heads, id, contents, now_ms)?;
             self.heads.remove(id)?;
             tracing::debug!("sealed head {id}");
@@ -217,7 +228,9 @@ impl Store for SledStore {
         node_ids: Option<&[&str]>,
         visit: &mut dyn FnMut(NodeHour),
     ) -> Result<()> {
-        summaries::ledgers(&self.ledgers, period, node_ids, visit)
+        summaries::ledgers(&self.ledgers, period, node_ids, visit)?;
+        // Totals would be too low, with no gap to show it. Opening a partition is what finds a loss.
+        losses::refuse(&self.folder, "ledgers")
     }
 
     fn node(&self, id: &str) -> Result<Option<NodeRecord>> {

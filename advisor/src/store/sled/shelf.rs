@@ -12,10 +12,11 @@ use prost::Message;
 
 use super::database::Database;
 use super::room::{self, Purpose};
+use super::tally::{Tally, checksum};
 
 const PART_BYTES: usize = 2000;
 
-/// A key that sorts as its fields do. Keys with one tag must have the same fields.
+/// A key that sorts as its fields do. Keys with one tag must have the same fields. No tag is 0.
 #[derive(Clone, Debug)]
 pub struct Key(Vec<u8>);
 
@@ -112,6 +113,33 @@ pub fn sync_path(path: &Path) -> Result<()> {
         .with_context(|| format!("cannot sync {}", path.display()))
 }
 
+/// Adds to `batch` what replaces or removes a record, and gives what that adds to the digest.
+fn replace(
+    db: &sled::Db,
+    batch: &mut sled::Batch,
+    key: &Key,
+    record: Option<&[u8]>,
+) -> sled::Result<u64> {
+    // An empty record still needs a part to exist by.
+    let empty = record.filter(|record| record.is_empty());
+    let mut parts = record.unwrap_or_default().chunks(PART_BYTES).chain(empty);
+    let (mut added, mut more_old) = (0u64, true);
+    for key in (0..u32::MAX).map(|part| key.part(part)) {
+        let old = if more_old { db.get(&key)? } else { None };
+        more_old = old.is_some();
+        added = added.wrapping_sub(old.map_or(0, |old| checksum(&key, &old)));
+        match parts.next() {
+            Some(part) => {
+                added = added.wrapping_add(checksum(&key, part));
+                batch.insert(key, part);
+            }
+            None if more_old => batch.remove(key),
+            None => break,
+        }
+    }
+    Ok(added)
+}
+
 impl Shelf {
     /// Opens the database in a folder, making it if need be.
     pub fn open(path: &Path) -> Result<Self> {
@@ -121,28 +149,23 @@ impl Shelf {
 
     /// After an error from this or from [`Self::sync`], all changes since the last sync must be made
     /// again. Only the caller learns of it, so a shelf with several writers needs [`Self::commit`].
-    pub fn apply(&self, changes: Changes) -> Result<()> {
+    pub fn apply(&self, mut changes: Changes) -> Result<()> {
         if changes.0.is_empty() {
             return Ok(());
         }
         room::check(&self.database.path, Purpose::Upkeep)?;
+        // Only the last change of each key counts.
+        changes.0.reverse();
+        changes.0.sort_by(|a, b| a.0.0.cmp(&b.0.0));
+        changes.0.dedup_by(|a, b| a.0.0 == b.0.0);
         let _replacing = self.replacing.write().unwrap_or_else(PoisonError::into_inner);
         self.database.change(|db| {
-            let mut batch = sled::Batch::default();
-            for (key, value) in changes.0 {
-                let mut part = 0;
-                if let Some(value) = value {
-                    // An empty record still needs a part to exist by.
-                    for bytes in value.chunks(PART_BYTES).chain(value.is_empty().then_some(&[][..]))
-                    {
-                        batch.insert(key.part(part), bytes);
-                        part += 1;
-                    }
-                }
-                while db.contains_key(key.part(part))? {
-                    batch.remove(key.part(part));
-                    part += 1;
-                }
+            let (mut batch, mut added) = (sled::Batch::default(), 0u64);
+            for (key, value) in &changes.0 {
+                added = added.wrapping_add(replace(db, &mut batch, key, value.as_deref())?);
+            }
+            if let Some(Tally { writes, digest }) = Tally::read(db)? {
+                Tally { writes: writes + 1, digest: digest.wrapping_add(added) }.put(&mut batch);
             }
             db.apply_batch(batch)
         })
@@ -151,6 +174,11 @@ impl Shelf {
     /// Makes all changes so far survive a power loss.
     pub fn sync(&self) -> Result<()> {
         self.database.sync()
+    }
+
+    /// Looks for a hole in what was written before the database opened, and records it.
+    pub fn audit(&self) -> Result<()> {
+        self.database.audit()
     }
 
     /// Applies and syncs.
