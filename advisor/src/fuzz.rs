@@ -44,7 +44,11 @@ fn requests() {
 #[test]
 fn store() {
     use store::sled::fuzz::*;
-    run("store", &[("block", block), ("key", key), ("marker", marker)], &[("block", packed())]);
+    run(
+        "store",
+        &[("block", block), ("key", key), ("marker", marker), ("minute", minute)],
+        &[("block", packed()), ("minute", packed_minute())],
+    );
 }
 
 #[test]

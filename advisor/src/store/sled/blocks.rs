@@ -8,13 +8,13 @@ use std::path::PathBuf;
 use anyhow::{Result, ensure};
 use perstep_proto::transport::MAX_INTERVAL_MS;
 
-use super::codec;
 use super::head::{Contents, Heads, Slot};
-use super::shelf::{Changes, Key, Shelf};
+use super::shelf::{Changes, Fields, Key, Shelf};
 use super::tier::Tier;
+use super::{block_file, codec};
 use crate::analysis::facts;
 use crate::period::{HOUR, Period, floor};
-use crate::records::{BlockPartition, Facts};
+use crate::records::{Block, BlockPartition, BlockPlace, Facts};
 
 /// A partition takes no more seals past this size or age. It expires whole, so the age is also
 /// how long raw samples may outlive their retention.
@@ -23,9 +23,9 @@ const OLDEST: i64 = 12 * HOUR;
 /// A block's batches all begin within one hour, and each reaches at most three intervals from there.
 const LONGEST_BLOCK: i64 = HOUR + 3 * MAX_INTERVAL_MS + 1;
 
-/// In a partition: a block, and an empty record under the same fields by which to find it cheaply.
-pub const BLOCK: u8 = b'b';
-pub const FINDER: u8 = b'f';
+/// In a partition: a block's place, and in format 1 the block itself, under the same fields.
+pub const PLACE: u8 = b'f';
+const BLOCK: u8 = b'b';
 /// In `meta`.
 pub const CATALOG: u8 = b'p';
 
@@ -33,8 +33,24 @@ pub struct Blocks {
     pub tier: Tier,
 }
 
-pub fn key(tag: u8, node_id: &str, extent: Period, first_batch: i64) -> Key {
-    Key::new(tag).text(node_id).number(extent.from).number(extent.to).number(first_batch)
+/// What a partition knows a block by.
+pub struct Name {
+    pub node_id: String,
+    pub extent: Period,
+    pub first_batch: i64,
+}
+
+impl Name {
+    pub fn read(mut fields: Fields<'_>) -> Result<Self> {
+        let node_id = fields.text()?.to_owned();
+        let extent = Period::new(fields.number()?, fields.number()?);
+        Ok(Self { node_id, extent, first_batch: fields.number()? })
+    }
+
+    fn key(&self, tag: u8) -> Key {
+        let Self { node_id, extent, first_batch } = self;
+        Key::new(tag).text(node_id).number(extent.from).number(extent.to).number(*first_batch)
+    }
 }
 
 pub fn catalog(meta: &Shelf) -> Result<Vec<BlockPartition>> {
@@ -72,31 +88,54 @@ impl Blocks {
         // Nodes whose batches came one after another share the head's pages.
         let mut contents = Vec::from_iter(contents);
         contents.sort_by_key(|(_, slots)| slots.first().map(|slot| slot.number));
-        for (node_id, mut slots) in contents {
-            slots.sort_by_key(|slot| slot.extent.from);
-            let same_hour =
-                |a: &Slot, b: &Slot| floor(a.extent.from, HOUR) == floor(b.extent.from, HOUR);
-            for group in slots.chunk_by(same_hour) {
-                let extent = group.iter().fold(group[0].extent, |all, slot| all.hull(slot.extent));
-                let batches = heads.read(head, group)?;
-                // An empty block would replace the one that an earlier seal wrote.
-                ensure!(batches.len() == group.len(), "head {head} has gone during its seal");
-                let block =
-                    codec::pack(facts::merge(batches.into_iter().map(Facts::from).collect()))?;
-                let mut changes = Changes::default();
-                changes.put(key(BLOCK, &node_id, extent, group[0].number), &block);
-                changes.put(key(FINDER, &node_id, extent, group[0].number), &());
-                partition.bytes += changes.bytes() as u64;
-                self.tier.apply(partition.id as i64, changes)?;
-            }
-        }
-        self.tier.sync()?;
-        partition.from_ms = partition.from_ms.min(extent.from);
-        partition.to_ms = partition.to_ms.max(extent.to);
+        contents.iter_mut().for_each(|(_, slots)| slots.sort_by_key(|slot| slot.extent.from));
+        let same_hour =
+            |a: &Slot, b: &Slot| floor(a.extent.from, HOUR) == floor(b.extent.from, HOUR);
+        let groups = contents.iter().flat_map(|(node_id, slots)| {
+            slots.chunk_by(same_hour).map(move |group| (node_id.clone(), group))
+        });
+        let blocks = groups.map(|(node_id, group)| {
+            let extent = group.iter().fold(group[0].extent, |all, slot| all.hull(slot.extent));
+            let batches = heads.read(head, group)?;
+            // An empty block would replace the one that an earlier seal wrote.
+            ensure!(batches.len() == group.len(), "head {head} has gone during its seal");
+            let block = codec::pack(facts::merge(batches.into_iter().map(Facts::from).collect()))?;
+            Ok((Name { node_id, extent, first_batch: group[0].number }, block))
+        });
+        self.put(&mut partition, blocks)?;
         partition.written_ms = now_ms;
         let mut changes = Changes::default();
         changes.put(Key::new(CATALOG).number(partition.id as i64), &partition);
         meta.commit(changes)
+    }
+
+    /// Durably adds blocks to a partition. The caller puts its new entry in the catalog.
+    pub fn put(
+        &self,
+        partition: &mut BlockPartition,
+        blocks: impl Iterator<Item = Result<(Name, Block)>>,
+    ) -> Result<()> {
+        let (id, mut changes) = (partition.id as i64, Changes::default());
+        self.tier.create(id)?;
+        for (name, place) in block_file::append(&self.tier.path(id), blocks)? {
+            changes.put(name.key(PLACE), &place);
+            partition.bytes += place.length;
+            partition.from_ms = partition.from_ms.min(name.extent.from);
+            partition.to_ms = partition.to_ms.max(name.extent.to);
+        }
+        self.tier.apply(id, changes)?;
+        self.tier.sync()
+    }
+
+    /// A block of a partition, unless that has expired meanwhile.
+    pub fn get(&self, id: i64, name: &Name, place: BlockPlace) -> Result<Option<Block>> {
+        if place.length == 0 {
+            return self.tier.get(id)?.map_or(Ok(None), |shelf| shelf.get(&name.key(BLOCK)));
+        }
+        match block_file::read(&self.tier.path(id), place) {
+            Err(_) if !self.tier.ids().contains(&id) => Ok(None),
+            outcome => outcome.map(Some),
+        }
     }
 
     /// A node's blocks that touch `period`.
@@ -107,17 +146,16 @@ impl Blocks {
                 continue;
             }
             let Some(shelf) = self.tier.get(partition.id as i64)? else { continue };
-            let at = |time: i64| Key::new(FINDER).text(node_id).number(time);
-            let mut keys = Vec::new();
-            shelf.scan(&at(period.from - LONGEST_BLOCK), &at(period.to), |mut fields, ()| {
-                let (_, extent) = (fields.text()?, Period::new(fields.number()?, fields.number()?));
-                if extent.overlap(period).is_some() {
-                    keys.push(key(BLOCK, node_id, extent, fields.number()?));
-                }
+            let at = |time: i64| Key::new(PLACE).text(node_id).number(time);
+            let mut places = Vec::new();
+            shelf.scan(&at(period.from - LONGEST_BLOCK), &at(period.to), |fields, place| {
+                let name = Name::read(fields)?;
+                places.extend(name.extent.overlap(period).map(|_| (name, place)));
                 Ok(())
             })?;
-            for key in keys {
-                found.extend(shelf.get(&key)?.map(codec::unpack).transpose()?);
+            for (name, place) in places {
+                let block = self.get(partition.id as i64, &name, place)?;
+                found.extend(block.map(codec::unpack).transpose()?);
             }
         }
         Ok(found)

@@ -3,7 +3,7 @@
 use anyhow::{Context, Result, ensure};
 use pco::standalone::FileDecompressor;
 use pco::{ChunkConfig, DeltaSpec, ModeSpec};
-use perstep_proto::v1::{Column, Frame, Metric};
+use perstep_proto::v1::{Column, Frame};
 
 use crate::records::packed::Form;
 use crate::records::{Block, Facts, Packed, PackedFrame};
@@ -13,22 +13,40 @@ const LEVEL: usize = 4;
 /// A block covers about four hours at most, with at most one row for each millisecond.
 const MOST_ROWS: u32 = 1 << 24;
 
-/// Slow-moving series compress best as differences, and noisy ones as they are. Deciding by metric
-/// spares pco a trial of each. The choice is recorded in the column, so it is no part of the format.
-fn moves_slowly(metric: Metric) -> bool {
-    use Metric::*;
-    matches!(metric, MemoryUsed | Temperature | EccCorrected | EccUncorrected | IdleTime)
+/// Whether values lie clearly nearer to their neighbours than to their mean. This and the next spare
+/// pco its costly trials. The choices are recorded in the column, so they are no part of the format.
+fn moves_slowly(values: &[i64]) -> bool {
+    let sum = values.iter().fold(0, |sum: i64, value| sum.wrapping_add(*value));
+    let mean = sum / values.len() as i64;
+    let spread = values.iter().map(|value| value.abs_diff(mean)).fold(0, u64::wrapping_add);
+    let moved = values.windows(2).map(|pair| pair[0].abs_diff(pair[1])).fold(0, u64::wrapping_add);
+    moved < spread - spread / 8
 }
 
-fn pack_column(values: &[i64], as_differences: bool) -> Result<Packed> {
+/// The largest number that divides them all, as a page does memory and a percent does a share.
+fn common_factor(values: &[i64]) -> u64 {
+    let mut factor = 0;
+    for mut value in values.iter().map(|value| value.unsigned_abs()) {
+        while factor != 0 {
+            (value, factor) = (factor, value % factor);
+        }
+        factor = value;
+        if factor == 1 {
+            break;
+        }
+    }
+    factor
+}
+
+fn pack_column(values: &[i64]) -> Result<Packed> {
     let first = values.first().copied().unwrap_or(0);
     if values.iter().all(|value| *value == first) {
         return Ok(Packed { form: Some(Form::Constant(first)) });
     }
-    let (delta, mode) = match as_differences {
-        // Memory comes in multiples of a page, which the automatic mode finds.
-        true => (DeltaSpec::TryConsecutive(1), ModeSpec::Auto),
-        false => (DeltaSpec::NoOp, ModeSpec::Classic),
+    let delta = if moves_slowly(values) { DeltaSpec::TryConsecutive(1) } else { DeltaSpec::NoOp };
+    let mode = match common_factor(values) {
+        1 => ModeSpec::Classic,
+        factor => ModeSpec::TryIntMult(factor),
     };
     let config = ChunkConfig::default()
         .with_compression_level(LEVEL)
@@ -63,22 +81,16 @@ pub fn pack(mut facts: Facts) -> Result<Block> {
             |other: &Frame| other.end_ms == frame.end_ms && other.interval_ms == frame.interval_ms;
         let times_of = frames[..position].iter().position(same_times).map(|other| other as u32);
         let intervals: Vec<i64> = frame.interval_ms.iter().copied().map(i64::from).collect();
-        let own = |values: &[i64], as_differences| {
-            times_of.is_none().then(|| pack_column(values, as_differences)).transpose()
-        };
+        let own = |values: &[i64]| times_of.is_none().then(|| pack_column(values)).transpose();
         Ok(PackedFrame {
             device: frame.device,
             source: frame.source,
             rows: frame.end_ms.len() as u32,
             times_of,
-            end_ms: own(&frame.end_ms, true)?,
-            interval_ms: own(&intervals, false)?,
+            end_ms: own(&frame.end_ms)?,
+            interval_ms: own(&intervals)?,
             metrics: frame.columns.iter().map(|column| column.metric).collect(),
-            columns: frame
-                .columns
-                .iter()
-                .map(|c| pack_column(&c.values, moves_slowly(c.metric())))
-                .collect::<Result<_>>()?,
+            columns: frame.columns.iter().map(|c| pack_column(&c.values)).collect::<Result<_>>()?,
         })
     };
     Ok(Block {
@@ -112,6 +124,7 @@ pub fn unpack(block: Block) -> Result<Facts> {
 
 #[cfg(test)]
 mod tests {
+    use perstep_proto::v1::Metric;
     use proptest::collection::vec;
     use proptest::prelude::*;
     use prost::Message;
@@ -175,7 +188,7 @@ mod tests {
             prop_assert_eq!(unpack(Block::decode(&bytes[..]).unwrap()).unwrap(), facts);
         }
 
-        /// Columns have no checksum of their own: sled and backups have them.
+        /// Columns have no checksum of their own: blocks and backups have them.
         #[test]
         fn damaged_bytes_give_an_error_or_an_even_frame(
             frame in any_frame(),
@@ -202,6 +215,18 @@ mod tests {
             let facts = Facts { frames: vec![frame(metric, &rows), frame(1, &rows)], ..Facts::default() };
             prop_assert_eq!(unpack(pack(facts.clone()).unwrap()).unwrap(), facts);
         }
+    }
+
+    #[test]
+    fn a_common_factor_and_a_slow_drift_cost_next_to_nothing() {
+        let mut noise = fastrand::Rng::with_seed(1);
+        let percent: Vec<i64> = (0..900).map(|_| noise.i64(0..64)).collect();
+        let bytes = |value: &dyn Fn(usize) -> i64| {
+            pack_column(&Vec::from_iter((0..900).map(value))).unwrap().encoded_len()
+        };
+        let plain = bytes(&|row| percent[row]);
+        assert!(bytes(&|row| percent[row] * 100) < plain + 50);
+        assert!(bytes(&|row| percent[..=row].iter().sum()) < plain + 50);
     }
 
     #[test]

@@ -14,7 +14,9 @@ use prost::Message;
 
 use super::shelf::{Fields, Key, Shelf};
 use super::tier::Tier;
-use super::{JOB, NODE, STALE, SledStore, blocks, format, head, losses, summaries, summarised};
+use super::{
+    JOB, NODE, STALE, SledStore, blocks, format, head, losses, minutes, summaries, summarised,
+};
 use crate::period::Period;
 use crate::records::item::Kind;
 use crate::records::{Arrival, Document, Evidence, Minute, Samples, StaleHour};
@@ -175,14 +177,25 @@ impl SledStore {
         out: &mut Out<'_>,
     ) -> Result<()> {
         let mut found: Option<Period> = None;
-        let samples = |mut key: Fields<'_>, block| {
-            let (node_id, from_ms, to_ms) = (key.text()?.into(), key.number()?, key.number()?);
-            let extent = Period::new(from_ms, to_ms);
-            found = Some(found.map_or(extent, |all| all.hull(extent)));
-            let block = Some(block);
-            Ok(Kind::Samples(Samples { node_id, from_ms, to_ms, kept_since_ms, block }))
-        };
-        pages(&*partition(&self.blocks.tier, id)?, blocks::BLOCK, samples, |page| out.page(page))?;
+        let placed = |key: Fields<'_>, place| Ok((blocks::Name::read(key)?, place));
+        pages(&*partition(&self.blocks.tier, id)?, blocks::PLACE, placed, |page| {
+            page.into_iter().try_for_each(|(name, place)| {
+                found = Some(found.map_or(name.extent, |all| all.hull(name.extent)));
+                out.part(&format!("the samples of node {:?}", name.node_id), |out| {
+                    let block =
+                        Some(self.blocks.get(id, &name, place)?.context("a block is missing")?);
+                    let (node_id, Period { from: from_ms, to: to_ms }) =
+                        (name.node_id, name.extent);
+                    out.give(Kind::Samples(Samples {
+                        node_id,
+                        from_ms,
+                        to_ms,
+                        kept_since_ms,
+                        block,
+                    }))
+                })
+            })
+        })?;
         let whole = found.is_some_and(|all| all.hull(listed) == all);
         ensure!(whole, "it lacks blocks that the catalog lists");
         Ok(())
@@ -206,7 +219,8 @@ impl SledStore {
 
 fn evidence(shelf: &Shelf, out: &mut Out<'_>) -> Result<()> {
     let read = |mut key: Fields<'_>, mut minute: Minute| {
-        Ok(((key.text()?.to_owned(), std::mem::take(&mut minute.roster_id)), minute))
+        let names = (key.text()?.to_owned(), std::mem::take(&mut minute.roster_id));
+        Ok((names, minutes::unpack(minute)?))
     };
     pages(shelf, summaries::MINUTE, read, |page| {
         page.chunk_by(|a, b| a.0 == b.0).try_for_each(|run| {

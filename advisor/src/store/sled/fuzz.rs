@@ -3,9 +3,10 @@
 use prost::Message;
 
 use super::codec::{pack, unpack};
-use super::format;
 use super::shelf::Fields;
-use crate::records::Block;
+use super::{format, minutes};
+use crate::analysis::{evidence, facts};
+use crate::records::{Block, Minute};
 use crate::scenario::one_batch;
 
 /// A few bytes can rightly stand for millions of equal values, which would only slow the search.
@@ -24,6 +25,18 @@ pub fn block(input: &[u8]) {
         assert!(lengths.chain([frame.interval_ms.len()]).all(|it| it == frame.end_ms.len()));
     }
     assert_eq!(unpack(pack(facts.clone()).unwrap()).unwrap().frames, facts.frames);
+}
+
+pub fn minute(input: &[u8]) {
+    let stored = Minute { packed: input.to_vec(), ..Minute::default() };
+    let Ok(minute) = minutes::unpack(stored) else { return };
+    let again = minutes::unpack(minutes::pack(&minute)).unwrap();
+    assert_eq!(again.encode_to_vec(), minute.encode_to_vec());
+}
+
+pub fn packed_minute() -> Vec<u8> {
+    let time = facts::extent(&one_batch());
+    minutes::pack(&evidence::summarise(&one_batch().into(), time)[0].minute).packed
 }
 
 pub fn key(input: &[u8]) {

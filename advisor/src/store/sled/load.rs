@@ -8,7 +8,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result, ensure};
 use prost::Message;
 
-use super::blocks::{self, BLOCK, CATALOG, FINDER};
+use super::blocks::{CATALOG, Name};
 use super::format::{self, MARKER, UNFINISHED};
 use super::shelf::{Changes, Key, sync_path};
 use super::{SledStore, summarised};
@@ -113,20 +113,14 @@ impl SledStore {
         let new =
             BlockPartition { id: id as u64, from_ms, to_ms, written_ms, ..Default::default() };
         let mut partition = self.meta.get(&Key::new(CATALOG).number(id))?.unwrap_or(new);
-        let mut changes = Changes::default();
-        for Samples { node_id, from_ms, to_ms, block, .. } in all {
-            let block = block.as_ref().context("a block is missing")?;
+        let blocks = all.iter().map(|Samples { node_id, from_ms, to_ms, block, .. }| {
+            let block = block.clone().context("a block is missing")?;
             // Blocks of one time stay apart, and one that is loaded again replaces itself.
-            let number = i64::from(crc32fast::hash(&block.encode_to_vec()));
+            let first_batch = i64::from(crc32fast::hash(&block.encode_to_vec()));
             let extent = Period::new(*from_ms, *to_ms);
-            changes.put(blocks::key(BLOCK, node_id, extent, number), block);
-            changes.put(blocks::key(FINDER, node_id, extent, number), &());
-            partition.from_ms = partition.from_ms.min(extent.from);
-            partition.to_ms = partition.to_ms.max(extent.to);
-        }
-        partition.bytes += changes.bytes() as u64;
-        self.blocks.tier.apply(id, changes)?;
-        self.blocks.tier.sync()?;
+            Ok((Name { node_id: node_id.clone(), extent, first_batch }, block))
+        });
+        self.blocks.put(&mut partition, blocks)?;
         let mut changes = Changes::default();
         changes.put(Key::new(CATALOG).number(id), &partition);
         self.meta.apply(changes)

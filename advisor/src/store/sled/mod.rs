@@ -6,6 +6,7 @@
 //!   all its batches have. After a crash the rest are summarised again, with the same result.
 //! - A ledger that its evidence has outdated is listed in `meta` until it has been rebuilt.
 
+mod block_file;
 mod blocks;
 mod codec;
 mod database;
@@ -17,6 +18,7 @@ mod gather;
 mod head;
 mod load;
 mod losses;
+mod minutes;
 mod opened;
 mod room;
 mod shelf;

@@ -9,6 +9,7 @@ use perstep_proto::stable_id;
 use perstep_proto::v1::Roster;
 use prost::Message;
 
+use super::minutes::{pack, unpack};
 use super::shelf::{Changes, Key};
 use super::tier::Tier;
 use crate::analysis::evidence::NodeMinute;
@@ -51,7 +52,7 @@ pub fn put_evidence(tier: &Tier, node_id: &str, minutes: Vec<NodeMinute>) -> Res
             changes.put(roster_key, roster);
         }
         for NodeMinute { minute, .. } in run {
-            let stored = Minute { roster_id: roster_id.clone(), ..minute.clone() };
+            let stored = Minute { roster_id: roster_id.clone(), ..pack(minute) };
             changes.put(minute_key(node_id, minute.start_ms), &stored);
         }
         tier.apply(id, changes)?;
@@ -81,7 +82,7 @@ pub fn evidence(tier: &Tier, node_id: &str, period: Period) -> Result<Vec<NodeMi
                     new.insert(Arc::new(roster.context("a minute's roster is missing")?)).clone()
                 }
             };
-            found.push(NodeMinute { roster, minute });
+            found.push(NodeMinute { roster, minute: unpack(minute)? });
         }
     }
     Ok(found)

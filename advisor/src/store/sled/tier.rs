@@ -48,7 +48,7 @@ impl Tier {
         self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    fn path(&self, id: i64) -> PathBuf {
+    pub fn path(&self, id: i64) -> PathBuf {
         self.folder.join(format!("{id:010}"))
     }
 
