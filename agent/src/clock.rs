@@ -8,13 +8,16 @@ use rustix::time::{ClockId, clock_gettime};
 /// A reading of both clocks that took longer was interrupted.
 const LONGEST_READING_MS: i64 = 20;
 
-/// Milliseconds since boot, suspension included.
+/// Milliseconds since boot, suspension included. It asks the C library, which tests can stand in for.
+#[allow(unsafe_code)]
 pub fn uptime_ms() -> i64 {
-    let time = clock_gettime(ClockId::Boottime);
+    let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
+    // SAFETY: the pointer is valid for writing. Linux always has this clock, so the call succeeds.
+    unsafe { libc::clock_gettime(libc::CLOCK_BOOTTIME, &raw mut time) };
     time.tv_sec * 1000 + time.tv_nsec / 1_000_000
 }
 
-/// Unix milliseconds. It asks the C library, which tests can stand in for.
+/// Unix milliseconds, also from the C library.
 pub fn wall_ms() -> i64 {
     Timestamp::now().as_millisecond()
 }

@@ -13,11 +13,15 @@ import time
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
+import disk
+import soak
 from ingest import ingest
 from results import Bench, Result
 
 BENCHMARKS: dict[str, Callable[[Bench], Iterable[Result]]] = {
     "ingest": ingest,
+    "disk": disk.run,
+    "soak": soak.run,
 }
 
 

@@ -4,14 +4,9 @@ use std::{env, fs};
 
 use crate::skip::skipped_ms;
 
-fn error_ms(clock: libc::clockid_t) -> Option<i64> {
-    match clock {
-        libc::CLOCK_REALTIME => {
-            fs::read_to_string(env::var_os("FAKE_CLOCK_FILE")?).ok()?.trim().parse().ok()
-        }
-        libc::CLOCK_MONOTONIC => skipped_ms(),
-        _ => None,
-    }
+fn error_ms(clock: libc::clockid_t) -> i64 {
+    let set = || fs::read_to_string(env::var_os("FAKE_CLOCK_FILE")?).ok()?.trim().parse().ok();
+    skipped_ms(clock) + (clock == libc::CLOCK_REALTIME).then(set).flatten().unwrap_or(0)
 }
 
 /// # Safety
@@ -20,9 +15,8 @@ fn error_ms(clock: libc::clockid_t) -> Option<i64> {
 unsafe extern "C" fn clock_gettime(clock: libc::clockid_t, time: *mut libc::timespec) -> i32 {
     // SAFETY: the system call takes the same arguments as this function.
     let outcome = unsafe { libc::syscall(libc::SYS_clock_gettime, clock, time) } as i32;
-    if outcome == 0
-        && let Some(error_ms) = error_ms(clock)
-    {
+    if outcome == 0 {
+        let error_ms = error_ms(clock);
         // SAFETY: the kernel has just written through this pointer.
         let time = unsafe { &mut *time };
         let nanos = time.tv_nsec + error_ms.rem_euclid(1000) * 1_000_000;
