@@ -98,7 +98,7 @@ const DEVICE: [Signal; 21] = [
     fixed(Fp16Active, 0.0),
     signal(Fp32Active, 1.0, noise(950.0, 4.0, 31.0, 30.0), ZERO),
     fixed(Fp64Active, 0.0),
-    signal(PcieTx, 1.0, noise(11.7, 0.1, 0.57, 0.63), noise(0.69, 0.01, 0.1, 0.12)),
+    signal(PcieTx, 1.0, noise(11.7, 0.1, 0.62, 0.71), noise(0.69, 0.01, 0.1, 0.12)),
     signal(PcieRx, 1.0, noise(68.6, 0.24, 2.6, 2.6), noise(0.59, 0.02, 0.12, 0.13)),
     signal(NvlinkTx, 1.0, noise(8378.0, 18.0, 264.0, 318.0), ZERO),
     signal(NvlinkRx, 1.0, noise(7936.0, 25.0, 269.0, 304.0), ZERO),
