@@ -77,10 +77,6 @@ impl Clock {
         Some(Self { cpu_ms: cpu_ns as f64 / 1e6, queued_ms: queued_ns as f64 / 1e6 })
     }
 
-    pub fn of(task: &Path) -> Option<Self> {
-        Self::parse(&read(task, "schedstat")?)
-    }
-
     /// Moves on to `now`, and gives what has been added.
     pub fn advance(&mut self, now: Self) -> Self {
         let before = std::mem::replace(self, now);
@@ -138,7 +134,10 @@ pub struct Stat {
 
 impl Stat {
     pub fn of(process: &Path) -> Option<Self> {
-        let text = read(process, "stat")?;
+        Self::parse(&read(process, "stat")?)
+    }
+
+    pub fn parse(text: &str) -> Option<Self> {
         // The name may itself hold spaces and brackets.
         let (name, rest) = text.split_once('(')?.1.rsplit_once(')')?;
         let fields: Vec<&str> = rest.split_ascii_whitespace().take(13).collect();

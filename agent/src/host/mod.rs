@@ -9,6 +9,7 @@ pub mod files;
 pub(crate) mod fuzz;
 mod holders;
 pub mod memory;
+mod recurring;
 #[cfg(test)]
 mod tests;
 mod threads;

@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 
 use super::Readings;
 use super::files::{self, Clock, Io, Stat};
+use super::recurring::Recurring;
 use super::usage::Usage;
 use super::wait::Wait;
 
@@ -51,6 +52,7 @@ struct Looks {
 #[derive(Default)]
 struct Thread {
     folder: PathBuf,
+    schedstat: Recurring,
     named: Option<Role>,
     role: Option<Role>,
     /// Its clock at the last scan, and what the scan found added.
@@ -83,6 +85,10 @@ pub struct Threads {
 }
 
 impl Thread {
+    fn clock(&mut self) -> Option<Clock> {
+        Clock::parse(&self.schedstat.read(&self.folder, "schedstat")?)
+    }
+
     fn read_name(&mut self) {
         let name = files::read(&self.folder, "comm").unwrap_or_default().to_lowercase();
         let known = NAMES.iter().find(|(_, parts)| parts.iter().any(|part| name.contains(part)));
@@ -132,10 +138,15 @@ impl Threads {
         for entry in entries.take(super::MOST_TASKS + 1) {
             self.listed += 1;
             let tid = entry.file_name().to_str().and_then(|name| name.parse().ok());
-            let Some((tid, clock)) = tid.zip(Clock::of(&entry.path())) else { continue };
-            let (old, folder) = (known.remove(&tid), entry.path());
+            let Some(tid) = tid else { continue };
+            let old = known.remove(&tid);
             let is_new = old.is_none();
-            let mut thread = old.unwrap_or(Thread { folder, scanned: clock, ..Thread::default() });
+            let mut thread =
+                old.unwrap_or_else(|| Thread { folder: entry.path(), ..Thread::default() });
+            let Some(clock) = thread.clock() else { continue };
+            if is_new {
+                thread.scanned = clock;
+            }
             thread.used = thread.scanned.advance(clock);
             let share = thread.used.awake_ms() / self.interval_ms;
             // A thread takes its name some time after it starts.
@@ -215,7 +226,7 @@ impl Threads {
         let scale = interval_ms / self.interval_ms;
         let threads = self.all.values_mut().filter(|thread| thread.role == Some(Role::Backward));
         let used = threads.filter_map(|thread| {
-            let (now, Clock { cpu_ms, queued_ms }) = (Clock::of(&thread.folder)?, thread.used);
+            let (now, Clock { cpu_ms, queued_ms }) = (thread.clock()?, thread.used);
             let scanned = Clock { cpu_ms: cpu_ms * scale, queued_ms: queued_ms * scale };
             Some(thread.followed.replace(now).map_or(scanned, |mut before| before.advance(now)))
         });

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use perstep_proto::v1::Metric;
 
 use super::files::{self, Clock, Stat};
+use super::recurring::Recurring;
 use super::usage::Usage;
 use super::wait::Wait;
 use super::{MOST_TASKS, Readings, memory};
@@ -36,6 +37,8 @@ enum Kind {
 
 struct Child {
     folder: PathBuf,
+    stat: Recurring,
+    schedstat: Recurring,
     kind: Kind,
     /// It is a fork server's child, and so has the server's command line.
     served: bool,
@@ -112,6 +115,8 @@ impl Workers {
             if !self.children.contains_key(&pid) {
                 let child = Child {
                     folder: self.proc.join(pid.to_string()),
+                    stat: Recurring::default(),
+                    schedstat: Recurring::default(),
                     kind: Kind::Other,
                     served: served.contains(&pid),
                     found_ms: now_ms,
@@ -145,7 +150,7 @@ impl Workers {
 
     fn measure(&mut self, pid: u32, now_ms: i64) -> Option<()> {
         let child = self.children.get_mut(&pid)?;
-        let stat = Stat::of(&child.folder)?;
+        let stat = Stat::parse(&child.stat.read(&child.folder, "stat")?)?;
         let was_worker = child.is_worker(self.named);
         if now_ms - child.found_ms < YOUNG_MS || stat.name == WORKER_NAME {
             child.kind = child.identify(&stat);
@@ -158,7 +163,7 @@ impl Workers {
         if !was_worker && self.named {
             child.worked_ms = Some(now_ms);
         }
-        let clock = Clock::of(&child.folder)?;
+        let clock = Clock::parse(&child.schedstat.read(&child.folder, "schedstat")?)?;
         let (then_ms, mut before, cpu_ms) = child.measured.replace((now_ms, clock, stat.cpu_ms))?;
         let (lived_ms, mut used) = ((now_ms - then_ms) as f64, before.advance(clock));
         // Grain's workers, and others, do their work on further threads.

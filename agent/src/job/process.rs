@@ -5,6 +5,7 @@ use std::fs::{self, File};
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
+use crate::host::files;
 use crate::host::memory::{self, LONGEST_FILE_BYTES};
 
 /// The only environment variables that are ever kept.
@@ -119,8 +120,7 @@ impl ProcessTable {
     }
 
     fn read(&self, pid: u32, name: &str) -> Option<Vec<u8>> {
-        // Large enough for `stat` in one read.
-        let mut bytes = Vec::with_capacity(1024);
+        let mut bytes = Vec::with_capacity(files::PAGE_BYTES);
         let file = File::open(self.proc.join(format!("{pid}/{name}"))).ok()?;
         file.take(LONGEST_FILE_BYTES).read_to_end(&mut bytes).ok()?;
         Some(bytes)
@@ -141,7 +141,7 @@ impl ProcessTable {
     }
 
     pub fn stat(&self, pid: u32) -> Option<Stat> {
-        Stat::parse(pid, &String::from_utf8_lossy(&self.read(pid, "stat")?))
+        Stat::parse(pid, &files::read(&self.folder(pid), "stat")?)
     }
 
     /// Whether this very process, and not a later one with its pid, still runs.

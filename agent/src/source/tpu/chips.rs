@@ -1,7 +1,9 @@
 //! Finds TPU chips among the PCI functions in sysfs.
 
-use std::collections::BTreeMap;
-use std::fs;
+use std::collections::{BTreeMap, HashSet};
+use std::ffi::OsString;
+use std::fs::{self, DirEntry};
+use std::os::unix::fs::DirEntryExt;
 use std::path::Path;
 
 use perstep_config::catalog::{self, Accelerator};
@@ -34,10 +36,27 @@ pub struct Chip {
     pub nodes: Vec<Node>,
 }
 
+/// The functions of other vendors, which need not be read again. A GPU host has hundreds. One that
+/// is plugged in at another's address has a new inode.
+#[derive(Default)]
+pub struct Foreign(HashSet<(OsString, u64)>);
+
 /// The chips in the order of their device nodes, which is the order of libtpu's ids.
-pub fn discover(root: &Path) -> Vec<Chip> {
+pub fn discover(root: &Path, foreign: &mut Foreign) -> Vec<Chip> {
     let functions = fs::read_dir(root.join("sys/bus/pci/devices")).into_iter().flatten().flatten();
+    let known = std::mem::take(&mut foreign.0);
+    let is_googles = |entry: &DirEntry| {
+        let key = (entry.file_name(), entry.ino());
+        let is_foreign = known.contains(&key)
+            || match id(&entry.path(), "vendor") {
+                Some(vendor) => vendor != GOOGLE,
+                None => return false,
+            };
+        foreign.0.extend(is_foreign.then_some(key));
+        !is_foreign
+    };
     let functions: BTreeMap<_, _> = functions
+        .filter(is_googles)
         .filter_map(|entry| {
             Some((entry.file_name().into_string().ok()?, (model(&entry.path())?, entry.path())))
         })
@@ -64,12 +83,14 @@ pub fn discover(root: &Path) -> Vec<Chip> {
     chips
 }
 
+fn id(function: &Path, name: &str) -> Option<String> {
+    Some(fs::read_to_string(function.join(name)).ok()?.trim().to_owned())
+}
+
+/// Google's network cards and disks have the same vendor as its chips.
 fn model(function: &Path) -> Option<&'static Accelerator> {
-    let id = |name| Some(fs::read_to_string(function.join(name)).ok()?.trim().to_owned());
-    // Google's network cards and disks have the same vendor.
-    id("vendor").filter(|vendor| vendor == GOOGLE)?;
-    catalog::find(match id("device")?.as_str() {
-        "0x0027" => match id("subsystem_device")?.as_str() {
+    catalog::find(match id(function, "device")?.as_str() {
+        "0x0027" => match id(function, "subsystem_device")?.as_str() {
             "0x004e" => "tpu-v2",
             "0x004f" => "tpu-v3",
             _ => return None,
@@ -111,7 +132,7 @@ mod tests {
         ] {
             let root = tempfile::tempdir().unwrap();
             Machine::new(root.path()).add_chips(generation, 4);
-            let chips = discover(root.path());
+            let chips = discover(root.path(), &mut Foreign::default());
             assert_eq!(chips.len(), 4, "{generation}");
             assert_eq!(chips[1].model.name, format!("tpu-{generation}"));
             assert_eq!((&chips[1].address, &chips[1].nodes), (&Machine::address(1), &second_chip));
@@ -127,7 +148,20 @@ mod tests {
             let folder = format!("sys/bus/pci/devices/{}", Machine::address(rank));
             machine.link(&format!("{folder}/iommu_group"), group);
         }
-        assert_eq!(discover(root.path())[0].address, Machine::address(1));
+        assert_eq!(discover(root.path(), &mut Foreign::default())[0].address, Machine::address(1));
+    }
+
+    #[test]
+    fn a_chip_that_takes_the_place_of_another_vendors_device_is_found() {
+        let (root, mut foreign) = (tempfile::tempdir().unwrap(), Foreign::default());
+        let function = root.path().join("sys/bus/pci/devices").join(Machine::address(0));
+        fs::create_dir_all(&function).unwrap();
+        fs::write(function.join("vendor"), "0x10de\n").unwrap();
+        assert_eq!(discover(root.path(), &mut foreign), []);
+        assert_eq!(foreign.0.len(), 1);
+        fs::rename(&function, root.path().join("unplugged")).unwrap();
+        Machine::new(root.path()).add_chips("v6e", 1);
+        assert_eq!(discover(root.path(), &mut foreign).len(), 1);
     }
 
     #[test]

@@ -6,7 +6,7 @@ use std::net::SocketAddr;
 use perstep_config::catalog::Accelerator;
 use perstep_proto::v1::{Device, DeviceKind, Metric};
 
-use super::chips::{self, Chip};
+use super::chips::{self, Chip, Foreign};
 use super::holders::{self, Holder, Holders};
 use super::identity::{self, Slice};
 use super::placement::{Placed, Placement, Pool};
@@ -31,6 +31,7 @@ pub struct Host {
     options: Options,
     /// Empty when sysfs shows none.
     chips: Vec<Chip>,
+    foreign: Foreign,
     next_discovery_ms: i64,
     /// What the configuration and the host's own file say, in that order.
     slices: [Slice; 2],
@@ -50,6 +51,7 @@ impl Host {
         Self {
             options,
             chips: Vec::new(),
+            foreign: Foreign::default(),
             next_discovery_ms: 0,
             slices: Default::default(),
             model: None,
@@ -87,7 +89,7 @@ impl Host {
         }
         self.next_discovery_ms = now_ms + DISCOVERY_PERIOD_MS;
         let Options { root, tpu_endpoints, accelerator } = &self.options;
-        self.chips = chips::discover(root);
+        self.chips = chips::discover(root, &mut self.foreign);
         let configured = accelerator.as_deref().map(Slice::named).unwrap_or_default();
         self.slices = [configured, Slice::of_host(root)];
         let mut addresses = servers::addresses(tpu_endpoints, !self.chips.is_empty());
