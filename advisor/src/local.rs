@@ -1,12 +1,15 @@
 //! Analysis without a store, for the commands that give one verdict and end.
 //!
-//! It keeps evidence and drops samples as it goes, so a long run or a large file takes little memory.
+//! It keeps evidence, encoded, and drops samples as it goes, so a long run or a large file takes
+//! little memory.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use perstep_config::Policy;
 use perstep_config::prices::PriceBook;
-use perstep_proto::v1::{Assessment, Batch};
+use perstep_proto::v1::{Assessment, Batch, Roster};
+use prost::Message;
 
 use crate::advice;
 use crate::analysis::books::Books;
@@ -15,7 +18,7 @@ use crate::analysis::jobs::{self, Jobs, Parts};
 use crate::analysis::reports::Reports;
 use crate::analysis::{LONG_IDLE, facts, job, ledger, lives};
 use crate::period::{HOUR, MINUTE, Period, coalesce, floor};
-use crate::records::{Facts, NodeHour, NodeRecord};
+use crate::records::{Facts, Minute, NodeHour, NodeRecord};
 
 /// Samples are summarised this much at a time.
 const STRIDE: i64 = 10 * MINUTE;
@@ -33,7 +36,22 @@ struct Node {
     pending: Vec<(Period, Facts)>,
     /// Everything before this has been summarised.
     done_to: Option<i64>,
-    minutes: Vec<NodeMinute>,
+    minutes: Vec<Packed>,
+    parts: Parts,
+}
+
+/// A [`NodeMinute`] in a fraction of its memory.
+struct Packed {
+    start_ms: i64,
+    roster: Arc<Roster>,
+    minute: Box<[u8]>,
+}
+
+impl Packed {
+    fn unpack(&self) -> NodeMinute {
+        let minute = Minute::decode(&*self.minute).expect("this process encoded it");
+        NodeMinute { roster: Arc::clone(&self.roster), minute }
+    }
 }
 
 /// What a [`Collector`] made of its batches.
@@ -54,15 +72,24 @@ impl Node {
             let parts = self.pending.iter().filter(|(extent, _)| extent.overlap(period).is_some());
             let facts = facts::merge(parts.map(|(_, facts)| facts.clone()).collect());
             self.record.observe(&facts);
-            self.minutes.extend(evidence::summarise(&facts, period));
+            let latest = self.minutes.last().map(|packed| &packed.roster);
+            let same = latest.filter(|latest| Some(&***latest) == facts.roster.as_ref()).cloned();
+            for evidence in evidence::summarise(&facts, period) {
+                lives::observe(&mut self.parts, &evidence);
+                let NodeMinute { roster, minute } = evidence;
+                let roster = same.clone().unwrap_or(roster);
+                let (start_ms, minute) = (minute.start_ms, minute.encode_to_vec().into());
+                self.minutes.push(Packed { start_ms, roster, minute });
+            }
         }
         self.pending.retain(|(extent, _)| extent.to > until);
         self.done_to = Some(until);
     }
 
-    fn near(&self, hour: Period) -> &[NodeMinute] {
-        let position = |time: i64| self.minutes.partition_point(|m| m.minute.start_ms < time);
-        &self.minutes[position(hour.from - LONG_IDLE)..position(hour.to + LONG_IDLE)]
+    fn near(&self, hour: Period) -> Vec<NodeMinute> {
+        let position = |time: i64| self.minutes.partition_point(|m| m.start_ms < time);
+        let near = position(hour.from - LONG_IDLE)..position(hour.to + LONG_IDLE);
+        self.minutes[near].iter().map(Packed::unpack).collect()
     }
 }
 
@@ -85,19 +112,22 @@ impl Collector {
         let (mut hours, mut parts) = (BTreeSet::new(), Parts::new());
         for node in self.nodes.values_mut() {
             node.summarise(i64::MAX);
-            node.minutes.iter().for_each(|minute| lives::observe(&mut parts, minute));
-            hours.extend(node.minutes.iter().map(|m| floor(m.minute.start_ms, HOUR)));
+            std::mem::take(&mut node.parts)
+                .into_values()
+                .for_each(|it| lives::absorb(&mut parts, it));
+            hours.extend(node.minutes.iter().map(|m| floor(m.start_ms, HOUR)));
         }
         jobs::join(&mut parts);
         ledgers.jobs = parts.into();
         for hour in hours.into_iter().map(|start| Period::new(start, start + HOUR)) {
             let mut reports = Reports::new(hour);
-            for (id, node) in &self.nodes {
-                reports.gather(id, node.near(hour), &ledgers.jobs);
+            let evidence: Vec<_> = self.nodes.values().map(|node| node.near(hour)).collect();
+            for (id, minutes) in self.nodes.keys().zip(&evidence) {
+                reports.gather(id, minutes, &ledgers.jobs);
             }
             let steps = reports.count();
-            let judge = |node: &Node| ledger::judge(hour, node.near(hour), &ledgers.jobs, &steps);
-            ledgers.hours.extend(ledger::close(self.nodes.values().filter_map(judge).collect()));
+            let judge = |minutes: &Vec<_>| ledger::judge(hour, minutes, &ledgers.jobs, &steps);
+            ledgers.hours.extend(ledger::close(evidence.iter().filter_map(judge).collect()));
         }
         ledgers.nodes = self.nodes.into_values().map(|node| node.record).collect();
         ledgers

@@ -6,6 +6,8 @@
 use std::io::{self, BufRead, Read};
 use std::ops::Range;
 
+use memchr::{memchr, memchr2_iter};
+
 /// Longer lines are cut here, and so fit no table. All of nvidia-smi's fields take 7 KiB.
 const MAX_LINE_BYTES: u64 = 64 * 1024;
 const ESCAPE: u8 = 0x1b;
@@ -33,7 +35,15 @@ impl Record {
     /// Reads the next line, and says whether there was one.
     pub fn read(&mut self, input: &mut impl BufRead, line_end: u8) -> io::Result<bool> {
         self.text.clear();
-        let length = input.take(MAX_LINE_BYTES).read_until(line_end, &mut self.text)?;
+        let buffered = input.fill_buf()?;
+        let length = match memchr(line_end, buffered).filter(|&at| (at as u64) < MAX_LINE_BYTES) {
+            Some(at) => {
+                self.text.extend_from_slice(&buffered[..=at]);
+                input.consume(at + 1);
+                at + 1
+            }
+            None => input.take(MAX_LINE_BYTES).read_until(line_end, &mut self.text)?,
+        };
         self.line += 1;
         self.whole = matches!(self.text.last(), Some(b'\n' | b'\r'));
         if !self.whole && length as u64 == MAX_LINE_BYTES {
@@ -41,7 +51,7 @@ impl Record {
             self.text.fill(b'?');
             self.whole = true;
         }
-        if !self.text.is_ascii() || self.text.contains(&ESCAPE) {
+        if !self.text.is_ascii() || memchr(ESCAPE, &self.text).is_some() {
             self.text = plain(&self.text);
         }
         Ok(length > 0)
@@ -93,10 +103,10 @@ impl Record {
 
     fn split_at(&mut self, separator: u8) {
         let (mut start, mut quoted) = (0, false);
-        for (at, &byte) in self.text.iter().enumerate() {
-            if byte == b'"' {
+        for at in memchr2_iter(separator, b'"', &self.text) {
+            if self.text[at] == b'"' {
                 quoted = !quoted && matches!(self.text[start..at].trim_ascii(), [] | [b'"', ..]);
-            } else if byte == separator && !quoted {
+            } else if !quoted {
                 self.cells.push(trimmed(&self.text, start..at));
                 start = at + 1;
             }

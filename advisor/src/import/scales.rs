@@ -41,13 +41,20 @@ pub struct Scaled {
     quantity: Quantity,
     /// For cells without a unit. Absent where only cells with one can be read.
     factor: Option<f64>,
+    /// The first unit in its cells, with its factor. Nearly all the others are the same.
+    usual: Option<(Vec<u8>, f64)>,
 }
 
 impl Scaled {
     /// The cell in the natural unit.
     pub fn read(&self, cell: &[u8], decimal: Decimal) -> Option<f64> {
         let (value, unit) = number::parse(cell, decimal)?;
-        Some(value * if unit.is_empty() { self.factor? } else { self.quantity.factor(unit)? })
+        let factor = match &self.usual {
+            _ if unit.is_empty() => self.factor?,
+            Some((usual, factor)) if usual.iter().eq(unit) => *factor,
+            _ => self.quantity.factor(unit)?,
+        };
+        Some(value * factor)
     }
 }
 
@@ -192,7 +199,11 @@ pub fn settle(
                 continue;
             }
         };
-        scaled.push(Scaled { at: column.at, role: column.role, quantity, factor });
+        let usual = layout.cells(column.at).find_map(|cell| {
+            let (_, unit) = number::parse(cell, layout.decimal)?;
+            Some((unit.to_vec(), quantity.factor(unit)?))
+        });
+        scaled.push(Scaled { at: column.at, role: column.role, quantity, factor, usual });
     }
     scaled.sort_by_key(|column| match column.role {
         Role::Reading(metric) => metric,

@@ -31,12 +31,20 @@ pub struct Outlet<'a> {
     pub values: Vec<(Metric, i64)>,
 }
 
+/// One metric's readings in the row that is held back.
+#[derive(Clone, Copy, Default)]
+struct Sum {
+    total: f64,
+    count: u32,
+    /// The stored form of a lone reading, which was made to see that it is possible.
+    encoded: Option<i64>,
+}
+
 pub struct Timeline {
     device: u32,
     /// The time of the row that is held back, since the next sample may share it.
     held_ms: Option<i64>,
-    /// The held row's sum and count for each metric.
-    sums: Vec<(f64, u32)>,
+    sums: Vec<Sum>,
     given_ms: Option<i64>,
     previous_step_ms: i64,
     /// The energy counter at `given_ms`, in whole joules so that rounding does not add up.
@@ -46,7 +54,7 @@ pub struct Timeline {
 
 impl Timeline {
     pub fn new(device: u32, metrics: usize) -> Self {
-        let sums = vec![(0.0, 0); metrics];
+        let sums = vec![Sum::default(); metrics];
         Self {
             device,
             held_ms: None,
@@ -73,22 +81,24 @@ impl Timeline {
                 if !stray {
                     return;
                 }
-                self.sums.fill((0.0, 0));
+                self.sums.fill(Sum::default());
             }
             None => {}
         }
         self.held_ms = Some(time_ms);
-        for ((sum, count), (reading, metric)) in
+        for (sum, (reading, metric)) in
             self.sums.iter_mut().zip(readings.iter().zip(&outlet.metrics))
         {
             let Some(reading) = *reading else { continue };
             let counter = *metric == Metric::Energy;
-            if !(counter && reading >= 0.0) && metric.encode(reading).is_none() {
+            let encoded = metric.encode(reading);
+            if !(counter && reading >= 0.0) && encoded.is_none() {
                 outlet.tally.impossible += 1;
-            } else if *count > 0 && !counter && Quantity::of(*metric) != Quantity::Count {
-                (*sum, *count) = (*sum + reading, count.saturating_add(1));
+            } else if sum.count > 0 && !counter && Quantity::of(*metric) != Quantity::Count {
+                let (total, count) = (sum.total + reading, sum.count.saturating_add(1));
+                *sum = Sum { total, count, encoded: None };
             } else {
-                (*sum, *count) = (reading, 1);
+                *sum = Sum { total: reading, count: 1, encoded: encoded.filter(|_| !counter) };
             }
         }
     }
@@ -109,14 +119,14 @@ impl Timeline {
         let joules_before = self.joules.take().filter(|_| tiling_ms.is_some());
         outlet.values.clear();
         for (sum, &metric) in self.sums.iter_mut().zip(&outlet.metrics) {
-            let (sum, count @ 1..) = std::mem::take(sum) else { continue };
-            let mut reading = sum / f64::from(count);
+            let Sum { total, count: count @ 1.., encoded } = std::mem::take(sum) else { continue };
+            let mut reading = total / f64::from(count);
             if metric == Metric::Energy {
                 self.joules = Some(reading.round());
                 let Some(before) = joules_before else { continue };
                 reading = reading.round() - before;
             }
-            match metric.encode(reading) {
+            match encoded.or_else(|| metric.encode(reading)) {
                 Some(value) => outlet.values.push((metric, value)),
                 None => outlet.tally.impossible += 1,
             }

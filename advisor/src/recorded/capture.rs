@@ -2,6 +2,8 @@
 
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::path::Path;
+use std::sync::mpsc;
+use std::{panic, thread};
 
 use anyhow::Result;
 use perstep_agent::steps::RunFacts;
@@ -18,6 +20,8 @@ use crate::records::{StepTally, Tally};
 use perstep_proto::stable_id;
 
 pub const BATCH_LENGTH: i64 = 10 * MINUTE;
+/// Batches that may wait between the thread that reads and the one that summarises.
+const WAITING_BATCHES: usize = 64;
 
 /// One device's rows in one file.
 #[derive(Clone)]
@@ -103,13 +107,20 @@ pub fn read(
     options: &Options,
     mut spool: Option<&mut Spool>,
 ) -> Result<Capture> {
-    let (mut collector, mut rows) = (Collector::new(0), Vec::<Rows>::new());
+    let (batches, waiting) = mpsc::sync_channel(WAITING_BATCHES);
+    let summariser = thread::Builder::new().name("summarise".into()).spawn(move || {
+        let mut collector = Collector::new(0);
+        waiting.into_iter().for_each(|batch| collector.push(batch));
+        collector
+    })?;
+    let mut rows = Vec::<Rows>::new();
     let (mut steps, mut numbers) = (StepTally::default(), None::<(u64, u64)>);
     let (keeps, mut reports, mut opening) = (spool.is_some(), Vec::new(), None);
-    let mut hasher = DefaultHasher::new();
+    let (mut hasher, mut hashed) = (DefaultHasher::new(), Vec::new());
     let mut give = |position: usize, batch: Batch| {
         spool.iter_mut().for_each(|spool| spool.keep(file, position, &batch));
-        collector.push(batch);
+        // It fails only if that thread has panicked, which the join passes on.
+        let _ = batches.send(batch);
     };
     let recording = import::read(path, options, &mut |item| match item {
         Item::Step(step) => {
@@ -119,7 +130,11 @@ pub fn read(
             numbers = Some((low.min(step.number), high.max(step.number)));
         }
         Item::Row { device, end_ms, interval_ms, values } => {
-            (device, end_ms, values).hash(&mut hasher);
+            // Hashing them in one piece is several times faster than one by one.
+            hashed.clear();
+            hashed.extend([i64::from(device), end_ms]);
+            hashed.extend(values.iter().map(|(metric, value)| value << 8 | *metric as i64));
+            hashed.hash(&mut hasher);
             let device = device as usize;
             if rows.len() <= device {
                 rows.resize_with(device + 1, Rows::default);
@@ -143,6 +158,8 @@ pub fn read(
         }
     })?;
     rows.iter_mut().enumerate().for_each(|(device, own)| own.flush(device, &mut give));
+    drop(batches);
+    let collector = summariser.join().unwrap_or_else(|cause| panic::resume_unwind(cause));
 
     let time =
         rows.iter().filter_map(|own| own.whole).reduce(Period::hull).unwrap_or(Period::new(0, 0));
