@@ -16,6 +16,11 @@ pub struct Script {
     pub driver_version: String,
     /// Once initialised, the library survives `dlclose`.
     pub stays_loaded: bool,
+    /// The library never looks at the file again, which spares each call a system call.
+    pub is_final: bool,
+    /// A file that gains a line of JSON every five seconds: `time_us`, and by function the `calls`
+    /// so far.
+    pub call_log: Option<PathBuf>,
     pub gpus: Vec<Gpu>,
     /// By function, on every device. `nvmlInit` covers `nvmlInit_v2` too, and `*` covers all.
     pub faults: BTreeMap<String, Fault>,

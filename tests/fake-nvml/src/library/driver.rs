@@ -13,6 +13,7 @@ use std::time::Duration;
 
 use nvml_wrapper_sys::bindings as nvml;
 
+use super::calls::Calls;
 use super::history::History;
 use super::{
     Array, DRIVER_NOT_LOADED, GPU_IS_LOST, INVALID_ARGUMENT, Out, Reply, UNINITIALIZED, put,
@@ -66,6 +67,7 @@ pub struct Driver {
     users: u32,
     /// Every GPU ever scripted, in the order of their handles.
     known: Vec<(String, History)>,
+    calls: Calls,
 }
 
 impl Driver {
@@ -76,6 +78,9 @@ impl Driver {
     }
 
     fn follow_script(&mut self) -> Option<()> {
+        if self.script.is_final {
+            return Some(());
+        }
         let path = PATH.as_ref()?;
         let stamp = |file: &Metadata| (file.ino(), file.len(), file.mtime(), file.mtime_nsec());
         let current = stamp(&fs::metadata(path).ok()?);
@@ -132,6 +137,9 @@ impl Driver {
     }
 
     fn fault(&mut self, function: &str, device: Option<Handle>) -> Option<Fault> {
+        if self.script.faults.is_empty() && self.script.gpus.iter().all(|it| it.faults.is_empty()) {
+            return None;
+        }
         let family = function.split_once("_v").map_or(function, |(family, _)| family);
         let among = |faults: &BTreeMap<String, Fault>| {
             [function, family, "*"].iter().find_map(|name| faults.get(*name)).copied()
@@ -143,8 +151,11 @@ impl Driver {
 /// Applies the script's faults. A call that hangs or dawdles holds no lock.
 fn pass(function: &str, device: Option<Handle>) -> Reply<MutexGuard<'static, Driver>> {
     let mut logged = false;
+    let mut driver = Driver::lock()?;
+    if let Driver { script: Script { call_log: Some(path), .. }, calls, .. } = &mut *driver {
+        calls.count(function, path);
+    }
     loop {
-        let mut driver = Driver::lock()?;
         let Some(fault) = driver.fault(function, device) else { return Ok(driver) };
         drop(driver);
         if let Some(code) = fault.code() {
@@ -160,6 +171,7 @@ fn pass(function: &str, device: Option<Handle>) -> Reply<MutexGuard<'static, Dri
                 log.and_then(|mut log| log.write_all(format!("{function}\n").as_bytes())).is_ok();
         }
         sleep(POLL);
+        driver = Driver::lock()?;
     }
 }
 

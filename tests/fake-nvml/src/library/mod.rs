@@ -17,11 +17,13 @@ macro_rules! export {
     )*};
 }
 
+mod calls;
 mod devices;
 mod driver;
 mod events;
 mod gpm;
 mod history;
+mod peers;
 mod processes;
 mod sensors;
 mod timeline;

@@ -96,6 +96,10 @@ export! { name;
         on_gpu(name, device, |it| put(milliwatts, (it.gpu.power_limit_watts * 1e3) as u32))
     }
 
+    fn nvmlDeviceGetPowerManagementLimit(device: Handle, milliwatts: Out<u32>) {
+        on_gpu(name, device, |it| put(milliwatts, (it.gpu.power_limit_watts * 1e3) as u32))
+    }
+
     fn nvmlDeviceGetPowerManagementDefaultLimit(device: Handle, milliwatts: Out<u32>) {
         on_gpu(name, device, |it| put(milliwatts, (it.gpu.default_power_limit_watts * 1e3) as u32))
     }
