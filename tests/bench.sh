@@ -8,6 +8,7 @@ source tests/tools.sh
 
 need_python
 "$python" -m pip install --quiet --disable-pip-version-check -r tests/bench/requirements.txt
+need_debian /usr/bin/time time
 need_unpacked victoria-metrics
 cargo build --release --workspace --locked --features perstep/seed
 exec "$python" -B tests/bench/run.py --build "${CARGO_TARGET_DIR:-target}/release" "$@"

@@ -105,7 +105,15 @@ class Advisor(Process):
     ) -> None:
         self.perstep, self.folder, self.address = bench.build / "perstep", folder, free_address()
         self.url = f"http://{self.address}"
-        command: list[str | Path] = [self.perstep, "serve", "--data-dir", folder, "--listen", self.address, *flags]
+        command: list[str | Path] = [
+            self.perstep,
+            "serve",
+            "--data-dir",
+            folder,
+            "--listen",
+            self.address,
+            *flags,
+        ]
         super().__init__(command, folder.with_suffix(".log"), env)
         listening = f"listening on {self.url}"
         self.wait_until("the advisor", lambda: listening in self.log.read_text())

@@ -13,12 +13,16 @@ import time
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
+import agent
+import analyze
 import disk
 import soak
 from ingest import ingest
 from results import Bench, Result
 
 BENCHMARKS: dict[str, Callable[[Bench], Iterable[Result]]] = {
+    "agent": agent.measure,
+    "analyze": analyze.measure,
     "ingest": ingest,
     "disk": disk.run,
     "soak": soak.run,
