@@ -64,6 +64,11 @@ impl Host {
         fs::rename(self.file("draft"), self.file("order")).unwrap();
     }
 
+    /// Puts its date and its uptime that far ahead, for the daemons that start from now on.
+    pub fn skip_to(&self, ahead_ms: i64) {
+        fs::write(self.file("skip"), [0, ahead_ms].map(i64::to_ne_bytes).concat()).unwrap();
+    }
+
     /// Loses what is not synced, if it has a file system of its own.
     pub fn cut_power(&self) {
         self.volume.iter().for_each(Volume::cut_power);
@@ -72,6 +77,7 @@ impl Host {
     pub fn start(&self, command: &mut Command) -> Daemon {
         let log = tempfile::NamedTempFile::new().unwrap();
         command.envs(self.clock.env()).env("PERSTEP_LOG", "debug");
+        command.env("FAKE_SKIP_FILE", self.file("skip"));
         command.env("FAKE_DISK_FOLDER", self.disk()).env("FAKE_DISK_FILE", self.file("order"));
         Daemon { child: command.stderr(File::create(&log).unwrap()).spawn().unwrap(), log }
     }

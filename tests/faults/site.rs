@@ -59,7 +59,8 @@ impl Site {
     pub fn pass_hours(&mut self, hours: i64) {
         let mut shared = self.shared.lock().unwrap();
         shared.ahead_ms += hours * HOUR;
-        self.host.clock.jump_to(shared.ahead_ms);
+        // A jump of the date alone would be doubted, and hold retention back.
+        self.host.skip_to(shared.ahead_ms);
         self.next_ms = shared.now_ms() - 3 * HOUR;
     }
 
