@@ -78,7 +78,8 @@ impl Advisor {
             wall_ms(),
         ));
         let api = api.with_intake(intake.clone());
-        let metrics = Metrics::new(intake.clone(), api.clone(), store.clone(), config.clone());
+        let metrics =
+            Metrics::new(intake.clone(), api.clone(), store.clone(), time.clone(), config.clone());
 
         let (health, health_service) = tonic_health::server::health_reporter();
         health.set_serving::<Ingest>().await;

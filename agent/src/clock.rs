@@ -5,6 +5,12 @@ use std::path::Path;
 use jiff::Timestamp;
 use rustix::time::{ClockId, clock_gettime};
 
+/// The request header of `Push` that names the boot of an agent which asks for the time. Its own
+/// time goes with it, under the name that the advisor's has in the response.
+pub const BOOT_HEADER: &str = "perstep-boot-id";
+/// The response header of an advisor that cannot yet say which of the two clocks is right.
+pub const WAIT_HEADER: &str = "perstep-time-in-doubt";
+
 /// A reading of both clocks that took longer was interrupted.
 const LONGEST_READING_MS: i64 = 20;
 

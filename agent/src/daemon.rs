@@ -41,7 +41,7 @@ pub async fn run(
         // Its batches name the node that made them, but its losses would be taken for ours.
         spool.forget_losses();
     }
-    let dates = Dates::open(&config.state_dir, clock::boot_id());
+    let dates = Dates::open(&config.state_dir, clock::boot_id(), copied);
     let must_restart = Warden::new(&config.state_dir).watch()?;
     let sampler = Sampler::start(Scope::Machine, &config, &node_id)?;
     tracing::info!("node {} is sending to {}", sampler.node.name, config.target());

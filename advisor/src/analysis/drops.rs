@@ -5,6 +5,7 @@
 use perstep_proto::transport::EARLIEST_MS;
 use perstep_proto::v1::Loss;
 
+use super::books::BETWEEN_BATCHES;
 use super::nodes::same_boot;
 use crate::period::{Period, SECOND, coalesce};
 use crate::records::{NodeRecord, Sighting};
@@ -48,10 +49,11 @@ impl NodeRecord {
         self.dropped.iter().map(|time| Period::new(time.from_ms, time.to_ms))
     }
 
-    /// Its life, and the drops that came before its first batch.
+    /// Its life, and the drops that lead up to its first batch. An earlier one may have been dated
+    /// by a wrong clock, and says nothing of the time between.
     pub(super) fn known_life(&self) -> Option<Period> {
         let life = self.life()?;
-        let first_ms = self.dropped.first().map_or(life.from, |time| time.from_ms);
-        Some(Period::new(first_ms.min(life.from), life.to))
+        let leading = self.dropped_times().find(|time| time.to >= life.from - BETWEEN_BATCHES);
+        Some(leading.map_or(life, |time| Period::new(time.from.min(life.from), life.to)))
     }
 }

@@ -66,11 +66,10 @@ impl NodeRecord {
 
     /// Its silences up to `until`, from its first batch or else the first that it dropped.
     pub fn silences(&self, until: i64) -> Vec<Silence> {
-        let (Some(mut latest), Some(life)) = (self.sightings.first(), self.known_life()) else {
-            return Vec::new();
-        };
+        let Some(mut latest) = self.sightings.first() else { return Vec::new() };
+        let first_ms = self.dropped_times().next().map_or(latest.from_ms, |time| time.from);
         let mut silences = Vec::new();
-        let mut between_boots = vec![Period::new(life.from, latest.from_ms)];
+        let mut between_boots = vec![Period::new(first_ms, latest.from_ms)];
         for next in &self.sightings {
             match same_boot(latest, next) {
                 true => silences.push(Silence { time: time_between(latest, next), paid: true }),

@@ -6,6 +6,7 @@ use perstep_config::prices::Rental;
 use perstep_proto::v1::{Basis, Cause, NodeInfo};
 
 use super::books::{BETWEEN_BATCHES, Books};
+use super::namesakes::Elsewhere;
 use super::nodes::Silence;
 use super::twins::Twins;
 use crate::period::{HOUR, Period, without};
@@ -28,7 +29,7 @@ impl Books<'_> {
         heard: bool,
         ended_ms: Option<i64>,
         twins: &Twins,
-        elsewhere: &[Period],
+        elsewhere: &Elsewhere,
     ) {
         let (Some(node), Some(life)) = (&record.info, record.known_life()) else { return };
         let service = Period::new(life.from, ended_ms.unwrap_or(i64::MAX));
@@ -44,7 +45,7 @@ impl Books<'_> {
 
         let own = |Silence { time, paid }| {
             let left = twins.unaccounted(&node.id, time).into_iter();
-            let left = left.flat_map(|time| without(time, elsewhere.iter().copied()));
+            let left = left.flat_map(move |time| without(time, elsewhere.times(paid)));
             left.map(move |time| Silence { time, paid })
         };
         for silence in record.silences(self.now).into_iter().flat_map(own) {

@@ -132,11 +132,12 @@ impl Ingest {
         Ok(())
     }
 
-    fn push(&self, body: Body) -> Response<Body> {
+    fn push(&self, request: Request<Body>) -> Response<Body> {
         let Ok(place) = self.streams.clone().try_acquire_owned() else {
             let limit = format!("the advisor is at its limit of {MOST_STREAMS} streams of batches");
             return Status::resource_exhausted(limit).into_http();
         };
+        let (told, body) = (self.time.tell(request.headers()), request.into_body());
         let ((promises, promised), ingest) = (mpsc::channel(PER_STREAM), self.clone());
         tokio::spawn(async move {
             let _place = place;
@@ -147,8 +148,7 @@ impl Ingest {
             }
         });
         let mut response = framing::respond(ReceiverStream::new(promised).then(keep));
-        let (told, (), _) = self.time.tell(tonic::Response::new(())).into_parts();
-        response.headers_mut().extend(told.into_headers());
+        response.headers_mut().extend(told);
         response
     }
 }
@@ -176,7 +176,7 @@ impl Service<Request<Body>> for Ingest {
 
     fn call(&mut self, request: Request<Body>) -> Self::Future {
         ready(Ok(match request.uri().path() == "/perstep.v1.IngestService/Push" {
-            true => self.push(request.into_body()),
+            true => self.push(request),
             false => Status::unimplemented("").into_http(),
         }))
     }

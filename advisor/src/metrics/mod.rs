@@ -38,8 +38,9 @@ pub use self::otlp::send::headers;
 use self::sheet::{Labels, Sheet, Spec, gauge};
 use self::survey::Survey;
 use crate::api::Api;
-use crate::period::MINUTE;
+use crate::period::{MINUTE, seconds};
 use crate::store::Store;
+use crate::timekeeper::Timekeeper;
 use crate::turns::Turns;
 
 /// The least time between surveys: that between two batches of an agent.
@@ -58,6 +59,11 @@ const OMITTED: Spec = gauge(
     "",
     "Devices or jobs that are over the cap, and have no series.",
 );
+const CLOCK_DOUBT: Spec = gauge(
+    "perstep.advisor.clock_doubt",
+    "s",
+    "How far the system clock is ahead of the time that retention and reports go by.",
+);
 
 fn omitted(sheet: &mut Sheet, kind: &str, count: usize) {
     sheet.put(OMITTED, &Labels::default().with("kind", kind), count as f64);
@@ -67,6 +73,7 @@ pub struct Metrics {
     intake: Arc<Intake>,
     api: Api,
     store: Arc<dyn Store>,
+    time: Arc<Timekeeper>,
     config: watch::Receiver<AdvisorConfig>,
     data_dir: PathBuf,
     survey: watch::Sender<Arc<Survey>>,
@@ -81,12 +88,13 @@ impl Metrics {
         intake: Arc<Intake>,
         api: Api,
         store: Arc<dyn Store>,
+        time: Arc<Timekeeper>,
         config: watch::Receiver<AdvisorConfig>,
     ) -> Arc<Self> {
         let data_dir = config.borrow().data_dir.clone();
         let (survey, wanted, pushes) = Default::default();
         let turn = Turns::new("scrapes", 1);
-        Arc::new(Self { intake, api, store, config, data_dir, survey, wanted, pushes, turn })
+        Arc::new(Self { intake, api, store, time, config, data_dir, survey, wanted, pushes, turn })
     }
 
     pub fn routes(self: &Arc<Self>) -> Router {
@@ -121,6 +129,8 @@ impl Metrics {
             let (_turn, config) = (turn, metrics.config.borrow().clone());
             let mut sheet = Sheet::default();
             metrics.intake.put(&mut sheet, &config, wall_ms());
+            let doubt = metrics.time.doubted_ms().map_or(0.0, seconds);
+            sheet.put(CLOCK_DOUBT, &Labels::default(), doubt);
             if let Some(survey) = survey {
                 survey.put(&mut sheet, config.metrics.max_jobs);
             }

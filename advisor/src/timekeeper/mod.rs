@@ -1,19 +1,23 @@
 //! The time that the advisor acts on. Retention and reports cannot be undone, so they do not follow
-//! a jump of the system clock until it has proved right; nor are agents told the time meanwhile.
+//! a jump of the system clock until it has proved right.
 
 mod reckoning;
+#[cfg(test)]
+mod tests;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use anyhow::Result;
-use perstep_agent::clock::{boot_id, booted_ms, uptime_ms, wall_ms};
-use perstep_proto::transport::{CLOCK_TOLERANCE_MS, EARLIEST_MS, MOST_AHEAD_MS, TIME_HEADER};
+use perstep_agent::clock::{BOOT_HEADER, WAIT_HEADER, boot_id, booted_ms, uptime_ms, wall_ms};
+use perstep_proto::stable_id;
+use perstep_proto::transport::{CLOCK_TOLERANCE_MS, MOST_AHEAD_MS, TIME_HEADER};
 use perstep_proto::v1::{AgentHealth, Batch};
 use prost::Message;
-use tonic::{Response, Status};
+use tonic::Status;
+use tonic::codegen::http::HeaderMap;
 
-use self::reckoning::Reckoning;
-use crate::period::{HOUR, seconds};
+use self::reckoning::{Answer, Asker, Reckoning};
+use crate::period::{HOUR, MINUTE, seconds};
 use crate::records::KeptTime;
 use crate::store::Store;
 use crate::words::duration;
@@ -21,33 +25,49 @@ use crate::words::duration;
 const DOCUMENT: &str = "clock";
 /// How old the stored time may grow.
 const KEPT_FOR: i64 = HOUR;
+/// The same while a probation is being served, which a stop should not set back by much.
+const KEPT_IN_DOUBT_FOR: i64 = MINUTE / 2;
 
-pub struct Timekeeper(Mutex<Reckoning>);
+pub struct Timekeeper {
+    boot_id: String,
+    reckoning: Mutex<Reckoning>,
+}
 
 fn kept(store: &dyn Store) -> Result<Option<KeptTime>> {
     Ok(store.document(DOCUMENT)?.and_then(|body| KeptTime::decode(&body[..]).ok()))
 }
 
+fn warn_of_doubt(ahead_ms: i64) {
+    tracing::warn!(
+        "the system clock is {} {} the time last known; retention and reports go by that time \
+         until the clock has held for an hour, and for as long as most nodes contradict it",
+        duration(seconds(ahead_ms.abs())),
+        if ahead_ms > 0 { "ahead of" } else { "behind" },
+    );
+}
+
 impl Timekeeper {
     /// Goes on from the time that the store last knew.
     pub fn open(store: &dyn Store) -> Result<Self> {
-        Ok(Self(Mutex::new(match kept(store)? {
+        let boot_id = boot_id();
+        let mut reckoning = match kept(store)? {
             None => Reckoning::new(booted_ms()),
-            Some(kept) if !kept.boot_id.is_empty() && kept.boot_id == boot_id() => {
-                Reckoning::new(kept.booted_ms)
-            }
-            Some(kept) => Reckoning::after_reboot(kept.last_ms, booted_ms(), uptime_ms()),
-        })))
+            Some(kept) => Reckoning::resume(&kept, &boot_id, booted_ms(), uptime_ms()),
+        };
+        reckoning.look(booted_ms(), uptime_ms());
+        reckoning.doubted_ms().into_iter().for_each(warn_of_doubt);
+        Ok(Self { boot_id, reckoning: Mutex::new(reckoning) })
     }
 
     /// Records the time for the next start.
     pub fn keep(&self, store: &dyn Store) -> Result<()> {
-        let booted_ms = self.look().booted_ms;
-        let now = KeptTime { boot_id: boot_id(), booted_ms, last_ms: booted_ms + uptime_ms() };
+        let now = self.look().kept(self.boot_id.clone(), uptime_ms());
         let serves = |kept: KeptTime| {
             kept.boot_id == now.boot_id
-                && (kept.booted_ms - booted_ms).abs() <= CLOCK_TOLERANCE_MS / 2
-                && now.last_ms - kept.last_ms < KEPT_FOR
+                && kept.doubted_ms.is_some() == now.doubted_ms.is_some()
+                && (kept.booted_ms - now.booted_ms).abs() <= CLOCK_TOLERANCE_MS / 2
+                && now.last_ms - kept.last_ms
+                    < now.doubted_ms.map_or(KEPT_FOR, |_| KEPT_IN_DOUBT_FOR)
         };
         if kept(store)?.is_some_and(serves) {
             return Ok(());
@@ -56,21 +76,20 @@ impl Timekeeper {
     }
 
     fn look(&self) -> MutexGuard<'_, Reckoning> {
-        let mut reckoning = self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        let (doubted, system_ms) = (reckoning.doubts(), booted_ms());
-        reckoning.look(system_ms, uptime_ms());
-        let ahead_ms = system_ms - reckoning.booted_ms;
-        match (doubted, reckoning.doubts()) {
-            (false, true) => tracing::warn!(
-                "the system clock is {} {} the time last known; retention and reports go by that \
-                 time until the clock has held for an hour and most agents agree with it",
-                duration(seconds(ahead_ms.abs())),
-                if ahead_ms > 0 { "ahead of" } else { "behind" },
-            ),
-            (true, false) => tracing::info!("the system clock is believed again"),
+        let mut reckoning = self.reckoning.lock().unwrap_or_else(PoisonError::into_inner);
+        let before = reckoning.doubted_ms();
+        reckoning.look(booted_ms(), uptime_ms());
+        match (before, reckoning.doubted_ms()) {
+            (None, Some(ahead_ms)) => warn_of_doubt(ahead_ms),
+            (Some(_), None) => tracing::info!("the system clock is believed again"),
             _ => {}
         }
         reckoning
+    }
+
+    /// How far the system clock is ahead of [`Self::now_ms`], while it is doubted.
+    pub fn doubted_ms(&self) -> Option<i64> {
+        self.look().doubted_ms()
     }
 
     /// Unix milliseconds that do not jump.
@@ -78,23 +97,29 @@ impl Timekeeper {
         self.look().booted_ms + uptime_ms()
     }
 
-    /// Tells an agent the time, unless it is in doubt.
-    pub fn tell<T>(&self, mut response: Response<T>) -> Response<T> {
-        let reckoning = self.look();
-        let now_ms = reckoning.booted_ms + uptime_ms();
-        if !reckoning.doubts() && now_ms >= EARLIEST_MS {
-            response.metadata_mut().insert(TIME_HEADER, now_ms.into());
-        }
-        response
+    /// The response headers that tell the time to the sender of these request headers.
+    pub fn tell(&self, asked: &HeaderMap) -> HeaderMap {
+        let text = |name: &str| asked.get(name).and_then(|value| value.to_str().ok());
+        let theirs_ms = text(TIME_HEADER).and_then(|text| text.parse::<i64>().ok());
+        let asker = theirs_ms.zip(text(BOOT_HEADER)).map(|(theirs_ms, boot_id)| Asker {
+            machine: (boot_id != self.boot_id).then(|| stable_id([boot_id])),
+            booted_ms: theirs_ms.saturating_sub(uptime_ms()),
+        });
+        let mut told = HeaderMap::new();
+        let answer = self.look().answer(asker, uptime_ms());
+        match answer {
+            Answer::Boot(booted_ms) => told.insert(TIME_HEADER, (booted_ms + uptime_ms()).into()),
+            Answer::Wait => told.insert(WAIT_HEADER, 1_i64.into()),
+            Answer::Nothing => None,
+        };
+        told
     }
 
     /// The time against which to check a batch. It fails, so that the sender keeps the batch, where
     /// that is too far ahead only because the two disagree on the time: the fault may be ours.
     pub fn admit(&self, batch: &Batch, health: Option<AgentHealth>) -> Result<i64, Status> {
-        let mut reckoning = self.look();
-        let now_ms = wall_ms().max(reckoning.booted_ms + uptime_ms());
+        let now_ms = wall_ms().max(self.now_ms());
         let Some(health) = health else { return Ok(now_ms) };
-        reckoning.witness(health.sent_ms.saturating_sub(uptime_ms()));
         let theirs_ms = health.sent_ms.saturating_add(health.correction_ms);
         let too_late = |now_ms: i64| batch.to_ms > now_ms.saturating_add(MOST_AHEAD_MS);
         if too_late(now_ms) && !too_late(theirs_ms) {

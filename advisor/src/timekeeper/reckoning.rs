@@ -1,112 +1,172 @@
-//! Decides whether to believe the system clock. It is pure.
+//! Decides whether to believe the system clock, and what to tell an agent. It is pure.
 //!
 //! Each clock is held as the Unix time at which it says that this machine booted, which changes only
 //! when the clock is set.
 
+use std::collections::HashMap;
+
 use perstep_proto::transport::{CLOCK_TOLERANCE_MS, EARLIEST_MS};
 
-use crate::period::{DAY, HOUR};
+use crate::period::{DAY, HOUR, MINUTE};
+use crate::records::KeptTime;
 
 /// A clock that has jumped is believed once it has stayed there this long. NTP mends a bad step
 /// well within it.
 const PROBATION: i64 = HOUR;
+/// Long enough after a start for NTP to set the clock, and for agents to come back.
+const SETTLING: i64 = 5 * MINUTE;
 /// After a reboot, a clock that says that the advisor was away for longer may have jumped. No
 /// retention is shorter.
 const LONGEST_PLAIN_ABSENCE: i64 = DAY;
+/// A machine may have slept, or been left off, this long.
+const LONGEST_PAUSE: i64 = 31 * DAY;
+/// Bounds memory, however many machines are made up.
+const MOST_WITNESSES: usize = 10_000;
 
+#[derive(Default)]
 pub struct Reckoning {
     pub booted_ms: i64,
     doubt: Option<Doubt>,
+    /// Until then the clock is what the hardware kept through a reboot.
+    settled_uptime_ms: i64,
+    /// By machine, its clock and the uptime at which it last asked. Empty while the time is sure.
+    witnesses: HashMap<String, (i64, i64)>,
 }
 
+#[derive(Clone, Copy)]
 struct Doubt {
     system_ms: i64,
     since_uptime_ms: i64,
-    /// Batches whose senders' clocks bear the system clock out, less those whose do not.
-    support: i64,
+}
+
+/// An agent that asks for the time.
+pub struct Asker {
+    /// Absent for this machine, whose clock is no second opinion.
+    pub machine: Option<String>,
+    pub booted_ms: i64,
+}
+
+#[derive(Debug, PartialEq)]
+pub enum Answer {
+    Boot(i64),
+    /// It is not known which clock is right, and soon may be.
+    Wait,
+    /// The agent must go by its own clock.
+    Nothing,
 }
 
 fn agree(a_ms: i64, b_ms: i64) -> bool {
-    (a_ms - b_ms).abs() <= CLOCK_TOLERANCE_MS
+    a_ms.abs_diff(b_ms) <= CLOCK_TOLERANCE_MS.unsigned_abs()
 }
 
 impl Reckoning {
     pub fn new(booted_ms: i64) -> Self {
-        Self { booted_ms, doubt: None }
+        Self { booted_ms, ..Self::default() }
     }
 
-    /// In another boot than the one in which the time was `last_ms`.
-    pub fn after_reboot(last_ms: i64, system_ms: i64, uptime_ms: i64) -> Self {
-        let absence = system_ms + uptime_ms - last_ms;
-        let plain = (-CLOCK_TOLERANCE_MS..=LONGEST_PLAIN_ABSENCE).contains(&absence);
-        Self::new(if plain { system_ms } else { last_ms - uptime_ms })
+    /// Goes on from what was kept, in this boot or an earlier one.
+    pub fn resume(kept: &KeptTime, boot_id: &str, system_ms: i64, uptime_ms: i64) -> Self {
+        let since_uptime_ms = uptime_ms - kept.served_ms;
+        let doubt = |system_ms| Some(Doubt { system_ms, since_uptime_ms });
+        if !boot_id.is_empty() && kept.boot_id == boot_id {
+            let doubt = kept.doubted_ms.and_then(|ahead_ms| doubt(kept.booted_ms + ahead_ms));
+            let settled_uptime_ms = kept.settled_uptime_ms;
+            return Self { doubt, settled_uptime_ms, ..Self::new(kept.booted_ms) };
+        }
+        let absence = system_ms + uptime_ms - kept.last_ms;
+        let within = |absence, longest| (-CLOCK_TOLERANCE_MS..=longest).contains(&absence);
+        let plain = within(absence, LONGEST_PLAIN_ABSENCE);
+        let ran_on = kept.doubted_ms.is_some_and(|ahead| within(absence - ahead, LONGEST_PAUSE));
+        Self {
+            doubt: doubt(system_ms).filter(|_| ran_on && !plain),
+            settled_uptime_ms: uptime_ms + SETTLING,
+            ..Self::new(if plain { system_ms } else { kept.last_ms - uptime_ms })
+        }
     }
 
-    pub fn doubts(&self) -> bool {
-        self.doubt.is_some()
+    pub fn kept(&self, boot_id: String, uptime_ms: i64) -> KeptTime {
+        // The witnesses are not kept, so a start must leave them time to speak again.
+        let unopposed = self.doubt.filter(|doubt| !self.is_opposed(doubt.system_ms, uptime_ms));
+        let served_ms = unopposed.map_or(0, |doubt| uptime_ms - doubt.since_uptime_ms);
+        KeptTime {
+            boot_id,
+            booted_ms: self.booted_ms,
+            last_ms: self.booted_ms + uptime_ms,
+            doubted_ms: self.doubted_ms(),
+            served_ms: served_ms.min(PROBATION - SETTLING),
+            settled_uptime_ms: self.settled_uptime_ms,
+        }
+    }
+
+    /// How far the system clock is ahead of the time believed, while it is doubted.
+    pub fn doubted_ms(&self) -> Option<i64> {
+        self.doubt.map(|doubt| doubt.system_ms - self.booted_ms)
     }
 
     pub fn look(&mut self, system_ms: i64, uptime_ms: i64) {
-        if agree(system_ms, self.booted_ms) || self.booted_ms + uptime_ms < EARLIEST_MS {
-            *self = Self::new(system_ms);
-            return;
-        }
-        let fresh = Doubt { system_ms, since_uptime_ms: uptime_ms, support: 0 };
+        let fresh = Doubt { system_ms, since_uptime_ms: uptime_ms };
         let doubt = self.doubt.take().filter(|it| agree(it.system_ms, system_ms)).unwrap_or(fresh);
-        let lasted = uptime_ms - doubt.since_uptime_ms >= PROBATION;
-        match lasted && doubt.support >= 0 && system_ms + uptime_ms >= EARLIEST_MS {
-            true => self.booted_ms = system_ms,
-            false => self.doubt = Some(doubt),
+        let proved = uptime_ms - doubt.since_uptime_ms >= PROBATION
+            && system_ms + uptime_ms >= EARLIEST_MS
+            && !self.is_opposed(system_ms, uptime_ms);
+        if proved || agree(system_ms, self.booted_ms) || self.booted_ms + uptime_ms < EARLIEST_MS {
+            self.booted_ms = system_ms;
+        } else {
+            self.doubt = Some(doubt);
+        }
+        if self.is_sure(uptime_ms) {
+            self.witnesses.clear();
         }
     }
 
-    /// Takes in when this machine booted by another machine's clock.
-    pub fn witness(&mut self, theirs_ms: i64) {
-        if let Some(doubt) = &mut self.doubt {
-            // A witness need not be exact to tell a week's absence from a jump of years.
-            let near = doubt.system_ms.abs_diff(self.booted_ms) / 2;
-            doubt.support +=
-                if theirs_ms.abs_diff(doubt.system_ms) < near.min(HOUR as u64) { 1 } else { -1 };
+    fn is_sure(&self, uptime_ms: i64) -> bool {
+        self.doubt.is_none() && uptime_ms >= self.settled_uptime_ms
+    }
+
+    /// The clocks of the machines that have asked lately.
+    fn clocks(&self, uptime_ms: i64) -> impl Iterator<Item = i64> {
+        let lately = self.witnesses.values().filter(move |it| uptime_ms - it.1 < PROBATION);
+        lately.map(|it| it.0)
+    }
+
+    /// Whether most clocks are nearer to the time believed than to the system's. A witness need not
+    /// be exact to tell a week's absence from a jump of years, but one far behind both is unset.
+    fn is_opposed(&self, system_ms: i64, uptime_ms: i64) -> bool {
+        let set = self.clocks(uptime_ms).filter(|ms| *ms > system_ms.min(self.booted_ms) - DAY);
+        let vote = |ms: i64| ms.abs_diff(system_ms).cmp(&ms.abs_diff(self.booted_ms)) as i64;
+        set.map(vote).sum::<i64>() > 0
+    }
+
+    /// Call it after [`Self::look`]. A time that is not sure is told only if another clock shows it
+    /// too: the asker's, or those of half of the machines.
+    pub fn answer(&mut self, asker: Option<Asker>, uptime_ms: i64) -> Answer {
+        let is_set = |booted_ms: &i64| booted_ms + uptime_ms >= EARLIEST_MS;
+        if self.is_sure(uptime_ms) {
+            return Some(self.booted_ms).filter(is_set).map_or(Answer::Nothing, Answer::Boot);
         }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::period::{MINUTE, WEEK};
-    use crate::scenario::START;
-
-    /// What is believed after the system clock has said `system_ms` for `hours`.
-    fn after(mut reckoning: Reckoning, system_ms: i64, hours: i64, witness: Option<i64>) -> i64 {
-        for uptime_ms in (0..=hours * 60).map(|minute| minute * MINUTE) {
-            reckoning.look(system_ms, uptime_ms);
-            witness.into_iter().for_each(|theirs_ms| reckoning.witness(theirs_ms));
+        let Some(Asker { machine, booted_ms: theirs_ms }) = asker else { return Answer::Nothing };
+        let system_ms = self.doubt.map_or(self.booted_ms, |doubt| doubt.system_ms);
+        let may_confirm = machine.is_some() || (system_ms - self.booted_ms).abs() <= LONGEST_PAUSE;
+        if self.witnesses.len() >= MOST_WITNESSES {
+            self.witnesses.retain(|_, it| uptime_ms - it.1 < PROBATION);
         }
-        assert_eq!(reckoning.doubts(), reckoning.booted_ms != system_ms);
-        reckoning.booted_ms
-    }
-
-    #[test]
-    fn a_jump_is_believed_after_an_hour_unless_the_agents_contradict_it() {
-        for jumped in [START + 500 * WEEK, START - 3 * HOUR] {
-            let after = |hours, witness| after(Reckoning::new(START), jumped, hours, witness);
-            assert_eq!([after(0, Some(jumped)), after(100, Some(START))], [START; 2]);
-            assert_eq!([after(1, Some(jumped + MINUTE)), after(1, None)], [jumped; 2]);
+        if let Some(machine) = machine.filter(|_| self.witnesses.len() < MOST_WITNESSES) {
+            self.witnesses.insert(machine, (theirs_ms, uptime_ms));
         }
-    }
-
-    #[test]
-    fn an_unset_clock_is_never_believed_and_its_setting_is_at_once() {
-        assert_eq!(after(Reckoning::new(START), 0, 100, None), START);
-        assert_eq!(after(Reckoning::new(0), START, 0, None), START);
-    }
-
-    #[test]
-    fn after_a_reboot_a_clock_that_went_back_or_days_ahead_is_doubted() {
-        let believed =
-            |system_ms| after(Reckoning::after_reboot(START, system_ms, 0), system_ms, 0, None);
-        assert_eq!([START - HOUR, START + WEEK].map(believed), [START; 2]);
-        assert_eq!(believed(START + HOUR), START + HOUR);
+        let borne_out = || {
+            let agreeing = self.clocks(uptime_ms).filter(|ms| agree(*ms, system_ms)).count();
+            agreeing > 0 && agreeing * 2 >= self.clocks(uptime_ms).count()
+        };
+        let shown = if agree(theirs_ms, self.booted_ms) {
+            Some(self.booted_ms)
+        } else {
+            ((may_confirm && agree(theirs_ms, system_ms)) || borne_out()).then_some(system_ms)
+        };
+        let overdue = self.doubt.is_some_and(|it| uptime_ms - it.since_uptime_ms >= PROBATION);
+        match shown.filter(is_set) {
+            Some(booted_ms) => Answer::Boot(booted_ms),
+            None if overdue => Answer::Nothing,
+            None => Answer::Wait,
+        }
     }
 }

@@ -21,6 +21,8 @@ pub enum Standing {
     Sent,
     /// An advisor's clock has given or confirmed it.
     Checked,
+    /// It was a draft when the state was copied, so only the original knows its batches' dates.
+    Foreign,
 }
 
 /// Dates the batches of a boot that end at or after `from_uptime_ms`, until the next one does.

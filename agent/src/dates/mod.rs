@@ -3,7 +3,7 @@
 //! - Nothing is sent before that moment is settled, and from then on a batch's times never change,
 //!   across restarts too. Until then it follows the system clock, for the batches already made too.
 //! - It is settled by the advisor's clock, or by the system's where the two agree or the advisor
-//!   does not tell the time.
+//!   does not tell the time. An advisor that doubts its clock may ask it to wait.
 //! - Afterwards it moves, for later batches, only when both clocks agree that it is wrong. So
 //!   neither can move it alone.
 
@@ -14,7 +14,7 @@ mod tests;
 
 use std::path::{Path, PathBuf};
 
-use perstep_proto::transport::{CLOCK_TOLERANCE_MS, EARLIEST_MS};
+use perstep_proto::transport::{CLOCK_TOLERANCE_MS, EARLIEST_MS, MOST_AHEAD_MS};
 use perstep_proto::v1::{AgentHealth, Batch};
 
 use self::epochs::{Epoch, Standing};
@@ -33,16 +33,27 @@ pub struct Dates {
 }
 
 impl Dates {
-    /// Call it before the first batch is made.
-    pub fn open(state_dir: &Path, boot_id: String) -> Self {
-        Self::at(state_dir, boot_id, clock::booted_ms(), clock::uptime_ms())
+    /// Call it before the first batch is made. `copied` says that the state is another machine's.
+    pub fn open(state_dir: &Path, boot_id: String, copied: bool) -> Self {
+        let mut dates =
+            Self::at(state_dir, boot_id, clock::booted_ms(), clock::uptime_ms(), copied);
+        if copied {
+            // The next start will not know that it is a copy.
+            dates.review();
+        }
+        dates
     }
 
-    fn at(state_dir: &Path, boot_id: String, system_ms: i64, uptime_ms: i64) -> Self {
+    fn at(state_dir: &Path, boot_id: String, system_ms: i64, uptime_ms: i64, copied: bool) -> Self {
         let file = state_dir.join("clock");
         // Without a boot id, one boot cannot be told from the next.
         let mut earlier = if boot_id.is_empty() { Vec::new() } else { epochs::read(&file) };
-        let saved = earlier.pop_if(|last| last.boot_id == boot_id);
+        if let Some(last) = earlier.last_mut().filter(|it| copied && it.standing == Standing::Draft)
+        {
+            tracing::warn!("batches that the original had yet to date are left for it to send");
+            last.standing = Standing::Foreign;
+        }
+        let saved = earlier.pop_if(|it| it.boot_id == boot_id && it.standing != Standing::Foreign);
         let standing = Standing::Draft;
         let draft = Epoch { boot_id, from_uptime_ms: uptime_ms, booted_ms: system_ms, standing };
         let current = saved.clone().unwrap_or(draft);
@@ -56,8 +67,14 @@ impl Dates {
 
     pub fn hear(&mut self, told: Telling) {
         let was_apart = self.skew_seconds().is_some();
-        self.told = Some(told);
+        let waited = matches!(self.told.replace(told), Some(Telling::Wait));
         self.review();
+        if matches!(told, Telling::Wait) && !waited && !self.is_settled() {
+            tracing::warn!(
+                "this node's clock differs from the advisor's, which is in doubt; batches are \
+                 spooled until one of the two is set or borne out"
+            );
+        }
         if let Some(seconds) = self.skew_seconds().filter(|_| !was_apart) {
             let side = if seconds > 0 { "ahead of" } else { "behind" };
             tracing::warn!(
@@ -76,6 +93,11 @@ impl Dates {
         self.system_ms = system_ms;
         let (advisor, own_ms) = (self.told.and_then(Telling::boot), self.current.booted_ms);
         let is_apart = |booted_ms: i64| (booted_ms - own_ms).abs() > CLOCK_TOLERANCE_MS;
+        // No batch that is dated so far ahead can have been stored.
+        let unstored = advisor.is_some_and(|advisor| own_ms - advisor.latest_ms > MOST_AHEAD_MS);
+        if unstored && self.current.standing == Standing::Sent {
+            self.current.standing = Standing::Draft;
+        }
         match (self.current.standing, advisor) {
             (Standing::Draft, Some(advisor)) => {
                 let booted_ms =
@@ -86,7 +108,9 @@ impl Dates {
                 if is_apart(system_ms) {
                     self.current.booted_ms = system_ms;
                 }
-                if self.told.is_some() && system_ms + uptime_ms >= EARLIEST_MS {
+                if matches!(self.told, Some(Telling::Nothing))
+                    && system_ms + uptime_ms >= EARLIEST_MS
+                {
                     self.current.standing = Standing::Sent;
                 }
             }
@@ -120,13 +144,27 @@ impl Dates {
         Some((self.system_ms - advisor.middle() + 500).div_euclid(1000))
     }
 
-    /// Gives a batch its times. Doing it twice changes nothing, and one that is older than all
-    /// that is on record keeps those that it has.
-    pub fn date(&self, batch: &mut Batch) {
+    fn epoch_of(&self, batch: &Batch) -> Option<&Epoch> {
         let covers = |epoch: &&Epoch| {
             epoch.boot_id == batch.boot_id && epoch.from_uptime_ms <= batch.uptime_ms
         };
-        if let Some(epoch) = self.earlier.iter().chain([&self.current]).rfind(covers) {
+        self.earlier.iter().chain([&self.current]).rfind(covers)
+    }
+
+    /// Whether only the machine that this state was copied from may send it.
+    pub fn is_foreign(&self, batch: &Batch) -> bool {
+        self.epoch_of(batch).is_some_and(|epoch| epoch.standing == Standing::Foreign)
+    }
+
+    /// The date of a recent moment of this boot.
+    pub fn date_of(&self, uptime_ms: i64) -> i64 {
+        self.current.booted_ms + uptime_ms
+    }
+
+    /// Gives a batch its times. Doing it twice changes nothing, and one that is older than all
+    /// that is on record keeps those that it has.
+    pub fn date(&self, batch: &mut Batch) {
+        if let Some(epoch) = self.epoch_of(batch) {
             shift(batch, epoch.booted_ms + batch.uptime_ms - batch.to_ms);
         }
     }

@@ -6,16 +6,20 @@ use std::time::Duration;
 use perstep_proto::transport::{CLOCK_TOLERANCE_MS, TIME_HEADER};
 use tonic::metadata::MetadataMap;
 
-use crate::clock;
+use crate::clock::{self, BOOT_HEADER, WAIT_HEADER};
 
-/// Clocks part only when one is set, and nothing is lost by learning of that a little late.
-const INTERVAL: Duration = Duration::from_secs(60);
+/// How soon it asks again when it was told to wait, or when its own clock has been set.
+const PAUSE: Duration = Duration::from_secs(5);
+/// Otherwise it asks each minute. Little is lost by learning late that the advisor's clock was set.
+const MOST_PAUSES: u32 = 12;
 
 /// An advisor's answer.
 #[derive(Clone, Copy, Debug)]
 pub enum Telling {
-    /// It doubts its own clock, or is of a version that does not tell.
+    /// It does not know the time, or is of a version that does not tell.
     Nothing,
+    /// It doubts its clock, and this machine's differs.
+    Wait,
     Boot(Window),
 }
 
@@ -29,7 +33,7 @@ pub struct Window {
 impl Telling {
     pub(super) fn boot(self) -> Option<Window> {
         match self {
-            Self::Nothing => None,
+            Self::Nothing | Self::Wait => None,
             Self::Boot(window) => Some(window),
         }
     }
@@ -46,19 +50,31 @@ impl Window {
     }
 }
 
-/// Gives `hear` the time in the headers that `ask` fetches: at once, and then now and again until
-/// it fails.
+/// Gives `hear` the time in the headers with which `ask` answers ours: at once, and then now and
+/// again until it fails.
 pub async fn keep_asking<E, F: Future<Output = Result<MetadataMap, E>>>(
-    mut ask: impl FnMut() -> F,
+    mut ask: impl FnMut(MetadataMap) -> F,
     mut hear: impl FnMut(Telling),
 ) -> Result<Infallible, E> {
     loop {
-        let asked_ms = clock::uptime_ms();
-        let headers = ask().await?;
+        let (system_ms, asked_ms) = (clock::booted_ms(), clock::uptime_ms());
+        let mut ours = MetadataMap::new();
+        ours.insert(TIME_HEADER, (system_ms + asked_ms).into());
+        if let Ok(boot_id) = clock::boot_id().parse() {
+            ours.insert(BOOT_HEADER, boot_id);
+        }
+        let headers = ask(ours).await?;
         let told = headers.get(TIME_HEADER).and_then(|text| text.to_str().ok()?.parse().ok());
         let told = told.filter(|ms: &i64| jiff::Timestamp::from_millisecond(*ms).is_ok());
         let window = |ms| Window { earliest_ms: ms - clock::uptime_ms(), latest_ms: ms - asked_ms };
-        hear(told.map(window).map_or(Telling::Nothing, Telling::Boot));
-        tokio::time::sleep(INTERVAL).await;
+        let waits = headers.contains_key(WAIT_HEADER);
+        let untold = if waits { Telling::Wait } else { Telling::Nothing };
+        hear(told.map(window).map_or(untold, Telling::Boot));
+        for _ in 0..MOST_PAUSES {
+            tokio::time::sleep(PAUSE).await;
+            if waits || (clock::booted_ms() - system_ms).abs() > CLOCK_TOLERANCE_MS {
+                break;
+            }
+        }
     }
 }

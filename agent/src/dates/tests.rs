@@ -8,7 +8,7 @@ const TRUE: i64 = 1_800_000_000_000;
 const HOUR: i64 = 3_600_000;
 
 fn open(state: &Path, boot: &str, system_ms: i64, uptime_ms: i64) -> Dates {
-    let mut dates = Dates::at(state, boot.into(), system_ms, uptime_ms);
+    let mut dates = Dates::at(state, boot.into(), system_ms, uptime_ms, false);
     dates.weigh(system_ms, uptime_ms);
     dates
 }
@@ -77,6 +77,42 @@ fn without_the_advisors_time_an_unset_clock_waits_and_a_set_one_serves_until_it_
     assert!(dates.is_settled());
     tell(&mut dates, Some(TRUE), TRUE - HOUR, 300);
     assert_eq!([50, 350].map(|uptime_ms| error(&dates, "a", uptime_ms)), [-HOUR, 0]);
+}
+
+#[test]
+fn nothing_is_settled_while_the_advisor_asks_to_wait() {
+    let state = tempfile::tempdir().unwrap();
+    let mut dates = open(state.path(), "a", TRUE - HOUR, 0);
+    dates.told = Some(Telling::Wait);
+    dates.weigh(TRUE - HOUR, 100);
+    assert!(!dates.is_settled());
+    tell(&mut dates, Some(TRUE), TRUE - HOUR, 200);
+    assert_eq!(error(&dates, "a", 50), 0);
+}
+
+#[test]
+fn batches_that_were_sent_too_far_ahead_to_be_stored_are_dated_again() {
+    let (state, fast) = (tempfile::tempdir().unwrap(), TRUE + 9000 * HOUR);
+    let mut dates = open(state.path(), "a", fast, 0);
+    tell(&mut dates, None, fast, 100);
+    assert!(dates.is_settled());
+    tell(&mut dates, Some(TRUE), fast, 200);
+    assert_eq!(error(&dates, "a", 50), 0);
+}
+
+#[test]
+fn a_copy_leaves_undated_batches_to_the_original_also_after_a_restart() {
+    for own in ["b", "c"] {
+        let state = tempfile::tempdir().unwrap();
+        open(state.path(), "a", TRUE, 0);
+        open(state.path(), "b", TRUE, 0);
+        Dates::at(state.path(), own.into(), TRUE, 100, true).weigh(TRUE, 100);
+        let dates = open(state.path(), own, TRUE, 200);
+        let is_foreign = |(boot, uptime_ms): (&str, i64)| {
+            dates.is_foreign(&Batch { boot_id: boot.into(), uptime_ms, ..Batch::default() })
+        };
+        assert_eq!([("a", 50), ("b", 50), (own, 150)].map(is_foreign), [false, true, false]);
+    }
 }
 
 #[test]

@@ -156,6 +156,12 @@ impl Spool {
         }
     }
 
+    /// Forgets a lent batch that is not ours to send. Its losses go with the next.
+    pub fn discard(&mut self, ticket: Ticket) {
+        self.losses_lent &= !ticket.carries_losses;
+        self.settle(Ticket { carries_losses: false, ..ticket }, false);
+    }
+
     /// Takes back every lent batch, whose tickets must not be used again.
     pub fn rewind(&mut self) {
         self.disk.rewind();

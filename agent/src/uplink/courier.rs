@@ -18,7 +18,7 @@ const INBOX_BATCHES: usize = 60;
 /// How long a stopping agent tries to send. What is left stays in the spool.
 const FAREWELL: Duration = Duration::from_secs(2);
 
-/// What did not fit in the inbox.
+/// What did not fit in the inbox. Its span is in time since boot, which only the uplink can date.
 type Overflow = Arc<Mutex<Option<Extent>>>;
 
 /// Dropping it makes the uplink sync, try briefly to send, and end.
@@ -43,7 +43,9 @@ impl Courier {
     pub fn send(&self, batch: Batch) {
         if let Err(refused) = self.inbox.try_send(batch) {
             let mut overflow = self.overflow.lock().unwrap_or_else(PoisonError::into_inner);
-            let dropped = Extent::of(&refused.into_inner());
+            let batch = refused.into_inner();
+            let span = Some((batch.uptime_ms - (batch.to_ms - batch.from_ms), batch.uptime_ms));
+            let dropped = Extent { span, ..Extent::of(&batch) };
             *overflow = Some(Extent::sum(overflow.iter().copied().chain([dropped])));
         }
     }
@@ -62,7 +64,7 @@ async fn carry(
     loop {
         tokio::select! {
             batch = batches.recv() => {
-                let dropped = overflow.lock().unwrap_or_else(PoisonError::into_inner).take();
+                let dropped = uplink.dates.as_ref().and_then(|dates| take_dated(&overflow, dates));
                 if let Some(extent) = dropped {
                     uplink.spool.count(LossReason::SpoolUnwritable, extent);
                 }
@@ -90,7 +92,33 @@ async fn carry(
     uplink.spool.close();
 }
 
+fn take_dated(overflow: &Overflow, dates: &Dates) -> Option<Extent> {
+    let extent = overflow.lock().unwrap_or_else(PoisonError::into_inner).take()?;
+    let span = extent.span.map(|(from, to)| (dates.date_of(from), dates.date_of(to)));
+    Some(Extent { span, ..extent })
+}
+
 fn configure(uplink: &mut Uplink, config: &AgentConfig) {
     uplink.spool.set_max_bytes(u64::from(config.spool_max_mib) << 20);
     uplink.redirect(config.target());
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn what_overflows_gets_the_dates_that_its_batches_would_have_had() {
+        let state = tempfile::tempdir().unwrap();
+        let dates = Dates::open(state.path(), "boot".into(), false);
+        let uptime_ms = crate::clock::uptime_ms() + 5000;
+        let mut batch =
+            Batch { boot_id: "boot".into(), uptime_ms, to_ms: 5000, ..Batch::default() };
+        let (inbox, _batches) = mpsc::channel(1);
+        let courier = Courier { inbox, overflow: Overflow::default() };
+        courier.send(Batch::default());
+        courier.send(batch.clone());
+        dates.date(&mut batch);
+        assert_eq!(take_dated(&courier.overflow, &dates), Some(Extent::of(&batch)));
+    }
 }

@@ -139,6 +139,10 @@ impl Uplink {
             && self.dates.as_ref().is_none_or(Dates::is_settled)
             && let Some((ticket, mut batch)) = self.spool.lend()
         {
+            if self.dates.as_ref().is_some_and(|dates| dates.is_foreign(&batch)) {
+                self.spool.discard(ticket);
+                continue;
+            }
             let mut health = self.spool.health();
             self.dates.iter().for_each(|dates| dates.stamp(&mut batch, &mut health));
             session.send(ticket, batch, health);

@@ -129,9 +129,11 @@ async fn push(
     let mut client = IngestServiceClient::new(target.connect().await?);
     let asker = client.clone();
     // On a stream of its own, since a proxy may hold the headers back until the first answer.
-    let ask = || {
-        let mut asker = asker.clone();
-        async move { Ok::<_, Fault>(asker.push(tokio_stream::empty()).await?.into_parts().0) }
+    let ask = |headers| {
+        let (mut asker, mut request) =
+            (asker.clone(), tonic::Request::new(tokio_stream::empty::<PushRequest>()));
+        *request.metadata_mut() = headers;
+        async move { Ok::<_, Fault>(asker.push(request).await?.into_parts().0) }
     };
     let answers = async {
         let mut responses = client.push(UnboundedReceiverStream::new(outgoing)).await?.into_inner();

@@ -99,3 +99,31 @@ fn a_new_advisor_that_is_years_behind_leaves_batches_with_the_agent_and_refuses_
     assert!(millis(&node["first_seen"]) < held_ms && items(&node["losses"]).is_empty(), "{node}");
     assert_paid_once(&node, began_ms);
 }
+
+#[test]
+fn an_advisor_that_reboots_fast_overrules_no_node_and_dates_follow_a_pause_at_once() {
+    let (mut advisor, began_ms) = (Advisor::start(""), now_ms());
+    nodes(&advisor);
+    advisor.process.end_with(Signal::TERM);
+    let (host, machine) = (Machine::new(0, 3 * HOUR), Machine::new(1, 0));
+    let mut command = Advisor::command(advisor.folder.path(), &advisor.address);
+    command.envs(host.clock.env()).env("FAKE_MACHINE_ROOT", host.root.path());
+    advisor.process = Process::start(&mut command);
+    advisor.process.line_after("listening on");
+    let mut agent = machine.agent(&advisor.address, "n", &[]);
+    agent.line_after("which is in doubt");
+    host.clock.jump_to(0);
+    assert_paid_once(&heard(&advisor, &machine.id()), began_ms);
+
+    host.clock.jump_to(8 * HOUR);
+    machine.clock.jump_to(8 * HOUR);
+    agent.line_after("were wrong, and move by");
+    let moved_ms = now_ms();
+    // Only a batch that ends after the move is dated by it.
+    wait_for("a later moment", || (now_ms() > moved_ms + 10).then_some(()));
+    assert!(agent.end_with(Signal::TERM).success());
+    let node = &nodes(&advisor)[0];
+    assert!(millis(&node["last_seen"]) > began_ms + 8 * HOUR, "{node}");
+    let paid_ms = node["usage"]["device_seconds"].as_f64().unwrap() * 1000.0;
+    assert!(paid_ms < (now_ms() - began_ms) as f64, "{node}");
+}

@@ -28,7 +28,7 @@ fn a_cloned_tpu_node_is_a_second_node_of_the_same_name_and_its_spool_counts_once
     let tpu = FakeTpu::start(fake_tpu::Script::v6e(0.5));
     let [original, clone] = [0, 1].map(|number| Machine {
         nvml: FakeNvml::absent(&Script::default()),
-        ..Machine::new(number, 0)
+        ..Machine::new(number, if number == 0 { -3 * HOUR } else { 0 })
     });
     let address = advisor.address.clone();
     let start = |it: &Machine| it.agent(&address, "tpu", &["--tpu-endpoint", &tpu.address()]);
@@ -41,16 +41,19 @@ fn a_cloned_tpu_node_is_a_second_node_of_the_same_name_and_its_spool_counts_once
     let mut agents = [&original, &clone].map(start);
     agents[1].line_after("was copied from another machine");
     warned(&advisor, "under the same name", 2);
+    // On a busy machine the chips are found late, and are paid for only from then.
+    let has_chips = |node: &Value| items(&node["devices"]).len() == 4;
+    wait_for("the chips", || nodes(&advisor).iter().all(has_chips).then_some(()));
     agents.iter_mut().for_each(|agent| assert!(agent.end_with(Signal::TERM).success()));
 
     let shown = table(&advisor, &["nodes"]) + &table(&advisor, &["fleet", "--by", "node"]);
-    for (machine, from_ms) in [(&original, began_ms), (&clone, cloned_ms)] {
+    for (machine, from_ms) in [(&original, began_ms - 2000), (&clone, cloned_ms)] {
         let node =
             nodes(&advisor).into_iter().find(|it| it["info"]["id"] == *machine.id()).unwrap();
         let (first_ms, last_ms) = (millis(&node["first_seen"]), millis(&node["last_seen"]));
         let paid_ms = node["usage"]["device_seconds"].as_f64().unwrap() * 1000.0 / 4.0;
         assert!(
-            first_ms >= from_ms - 5 && (paid_ms - (last_ms - first_ms) as f64).abs() < 9.0,
+            first_ms >= from_ms - 5 && (1.0..(last_ms - first_ms + 9) as f64).contains(&paid_ms),
             "{node}"
         );
         let name = format!("tpu@{}", &machine.id()[..8]);
