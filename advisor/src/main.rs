@@ -28,6 +28,8 @@ mod render;
 mod report;
 #[cfg(test)]
 mod scenario;
+#[cfg(feature = "seed")]
+mod seed;
 mod server;
 mod simulation;
 mod store;

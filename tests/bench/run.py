@@ -16,6 +16,7 @@ from pathlib import Path
 import agent
 import analyze
 import disk
+import queries
 import soak
 from ingest import ingest
 from results import Bench, Result
@@ -25,6 +26,7 @@ BENCHMARKS: dict[str, Callable[[Bench], Iterable[Result]]] = {
     "analyze": analyze.measure,
     "ingest": ingest,
     "disk": disk.run,
+    "queries": queries.measure,
     "soak": soak.run,
 }
 

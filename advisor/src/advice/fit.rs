@@ -8,8 +8,8 @@ use super::SETTLED_SECONDS;
 use super::predict::Setup;
 use super::stack::{self, Stack};
 use super::workload::Workload;
+use crate::analysis::books::PastRun;
 use crate::analysis::job::Run;
-use crate::records::JobRecord;
 use crate::words::{GIB, count, gib};
 
 /// Room above the highest sample, for fragmentation and for peaks between samples.
@@ -72,7 +72,8 @@ impl Footprint {
         let Workload { judged, books, policy, .. } = workload;
         let runs = workload.runs.iter().filter(|run| run.book.devices > 0);
         let others = books.other_runs.get(&judged.job.workload).into_iter().flatten();
-        let others = others.filter_map(|record| Peak::of_record(record, judged));
+        let now = Peak::of(judged, judged);
+        let others = others.map(|past| now.recalled(past, judged));
         let facts = policy.facts(&judged.job.workload, judged.job.name());
         Self {
             peaks: runs.map(|run| Peak::of(run, judged)).chain(others).collect(),
@@ -183,22 +184,14 @@ impl Peak {
 
     /// A run of which only the record is at hand. That names no devices, so they are taken to be
     /// like the judged run's, as far as the peak and the number of nodes allow.
-    fn of_record(record: &JobRecord, judged: &Run<'_>) -> Option<Self> {
-        let (bytes, now) = (record.peak_memory_bytes? as f64, Self::of(judged, judged));
-        let holder = record.holder.as_ref()?;
+    fn recalled(self, past: &PastRun, judged: &Run<'_>) -> Self {
+        let (bytes, now) = (past.peak_memory_bytes as f64, self);
         let model = now.model.filter(|model| bytes <= model.memory_gib * GIB);
-        let nodes = record.nodes.len().div_ceil(judged.record.nodes.len().max(1)).max(1);
-        let devices = holder.expected_devices.unwrap_or(now.devices.saturating_mul(nodes as u32));
-        let pool =
-            model.and_then(|model| pool(&holder.framework, model, bytes, now.pool.is_some()));
+        let nodes = past.nodes.div_ceil(judged.record.nodes.len().max(1)).max(1);
+        let devices = past.expected_devices.unwrap_or(now.devices.saturating_mul(nodes as u32));
+        let pool = model.and_then(|model| pool(&past.framework, model, bytes, now.pool.is_some()));
         // With fewer devices than now, it would pass for proof that fewer of this model will do.
-        Some(Self {
-            model,
-            devices: devices.max(now.devices),
-            bytes: Some(bytes),
-            pool,
-            trained: true,
-        })
+        Self { model, devices: devices.max(now.devices), bytes: Some(bytes), pool, trained: true }
     }
 
     fn need(&self) -> Result<f64, String> {

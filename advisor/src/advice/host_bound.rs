@@ -5,7 +5,7 @@ use perstep_proto::v1::{Cause, Effort, Kind};
 use super::Finding;
 use super::lost::{Fix, Lost, share_of};
 use super::workload::Workload;
-use crate::analysis::loader;
+use crate::analysis::{loader, ranks};
 
 /// Healthy jobs lose up to a fifth to launches and synchronisation.
 const WORTH_FIXING: f64 = 0.2;
@@ -22,7 +22,7 @@ pub fn rule(workload: &Workload<'_>) -> Result<Finding, String> {
     }
     // What a straggler does beyond the others is advised on as that.
     let beyond = run.job.straggler.as_ref().and_then(|slowest| {
-        let others = run.job.ranks.iter().filter(|rank| *rank != slowest);
+        let others = ranks::ranks(run.book).into_iter().filter(|rank| rank != slowest);
         let others = others.map(|rank| rank.host_bound_seconds).reduce(f64::max)?;
         Some((slowest.host_bound_seconds - others).max(0.0))
     });

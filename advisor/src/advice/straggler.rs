@@ -29,15 +29,15 @@ fn delay_by(rank: &Rank, causes: &[Cause]) -> f64 {
 
 /// The device-seconds in which ranks waited for another's checkpoint.
 pub fn for_checkpoints(run: &Run<'_>) -> f64 {
-    run.book.ranks.values().map(|(_, rank)| delay_by(rank, &[Cause::Checkpoint])).sum()
+    run.book.ranks().map(|(_, rank)| delay_by(rank, &[Cause::Checkpoint])).sum()
 }
 
 pub fn rule(workload: &Workload<'_>) -> Result<Finding, String> {
     let run = workload.judged;
     let slowest = run.job.straggler.as_ref().ok_or_else(String::new)?;
-    let mut all = run.book.ranks.values();
+    let mut all = run.book.ranks();
     let (_, rank) = all
-        .find(|(node, rank)| *node == slowest.node && rank.device_id == slowest.device)
+        .find(|(node, rank)| **node == slowest.node && rank.device_id == slowest.device)
         .ok_or_else(String::new)?;
     let share = share_of(run, delay_by(rank, &[Cause::HostBound, Cause::Unexplained]));
     // The hours do not say for whom ranks waited, so they are asked only once this one is to blame.

@@ -9,7 +9,7 @@ use perstep_proto::v1::{Basis, Cause, Effort, Kind, Metric};
 use super::lost::{Fix, share_of};
 use super::workload::Workload;
 use super::{Finding, SETTLED_SECONDS};
-use crate::analysis::figure;
+use crate::analysis::{figure, ranks};
 use crate::words::percent;
 
 /// The rank that logs or holds the output layer does a few percent more in a healthy job.
@@ -28,7 +28,8 @@ pub fn rule(workload: &Workload<'_>) -> Result<Finding, String> {
 fn find(workload: &Workload<'_>) -> Option<Fix> {
     let run = workload.judged;
     let (job, tally) = (&run.job, &run.book.account.tally);
-    let working = || job.ranks.iter().map(|rank| rank.working_seconds);
+    let ranks = ranks::ranks(run.book);
+    let working = || ranks.iter().map(|rank| rank.working_seconds);
     let in_step = working().reduce(f64::min)? >= IN_STEP * working().reduce(f64::max)?;
     // A straggler with gaps has its own rule, and a shared device's readings may be another job's.
     let comparable = job.straggler.is_none() && !job.serves && tally.device_share() >= 0.99;
@@ -38,7 +39,7 @@ fn find(workload: &Workload<'_>) -> Option<Fix> {
         return None;
     }
     let mut loads = Vec::new();
-    for (node, rank) in run.book.ranks.values() {
+    for (node, rank) in run.book.ranks() {
         let read = rank.arithmetic?;
         loads.push((read.sum / read.seconds, rank.rank?, rank.index, node));
     }

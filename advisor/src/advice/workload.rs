@@ -26,7 +26,7 @@ pub struct Workload<'a> {
 /// The workloads of these runs, in the order of their first.
 pub fn group<'a>(
     books: &'a Books<'a>,
-    runs: &'a [Run<'a>],
+    runs: impl IntoIterator<Item = &'a Run<'a>>,
     policy: &'a Policy,
 ) -> Vec<Workload<'a>> {
     let rank = |run: &Run<'_>| match run.job.steady_seconds {

@@ -40,6 +40,16 @@ pub fn basis(origin: Origin) -> Basis {
 impl Account {
     pub fn add(&mut self, tally: &Tally, price: Option<Price>) {
         self.tally.absorb(tally, 1.0);
+        self.charge(tally, price);
+    }
+
+    /// Adds what [`Self::ledger`] shows, and no readings.
+    pub fn add_causes(&mut self, tally: &Tally, price: Option<Price>) {
+        tally.causes.iter().for_each(|row| self.tally.book(row.cause(), row.basis(), row.seconds));
+        self.charge(tally, price);
+    }
+
+    fn charge(&mut self, tally: &Tally, price: Option<Price>) {
         for row in &tally.causes {
             self.add_usd(row.cause(), price.map(|price| price.usd * row.seconds / 3600.0));
         }
@@ -141,6 +151,11 @@ impl Account {
     /// What all of it cost. Absent when any of it has no price.
     pub fn cost(&self) -> Option<Figure> {
         self.priced_cost().filter(|_| self.unpriced_seconds == 0.0)
+    }
+
+    /// The value of [`Self::cost`], without its words.
+    pub fn usd(&self) -> Option<f64> {
+        self.cost.filter(|_| self.unpriced_seconds == 0.0).map(|cost| cost.usd)
     }
 
     /// What so many of its device-seconds cost, at its mean price.

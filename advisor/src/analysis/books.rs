@@ -1,19 +1,20 @@
 //! Adds up a period's ledgers by job, node and accelerator, and puts prices on them.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
+use std::sync::{Arc, OnceLock};
 
-use perstep_config::catalog::{self, Accelerator};
-use perstep_config::prices::{PriceBook, Provider, Rental};
-use perstep_proto::v1::{Cause, NodeInfo};
+use perstep_config::catalog;
+use perstep_config::prices::{PriceBook, Rental};
+use perstep_proto::v1::Cause;
 
 use super::account::Account;
-use super::course::Course;
 use super::facts::join_sightings;
-use super::jobs::Jobs;
+pub use super::job_book::{JobBook, PastRun};
 use super::namesakes;
+use super::stock::{self, Stock};
 use super::twins::Twins;
 use crate::period::{MINUTE, Period};
-use crate::records::{Condition, Entry, JobRecord, NodeHour, NodeRecord, Rank, StepTally};
+use crate::records::{Condition, JobRecord, NodeHour, NodeRecord};
 
 /// A node that has been silent for less than this is only between batches.
 pub const BETWEEN_BATCHES: i64 = 2 * MINUTE;
@@ -29,39 +30,20 @@ pub struct Books<'a> {
     /// By catalog name, else by the driver's name.
     pub accelerators: BTreeMap<String, Account>,
     pub total: Account,
+    /// The total by the start of each hour, with its causes and their cost alone.
+    pub hours: BTreeMap<i64, Account>,
     /// The part of the total that no job held.
     pub unheld: Account,
     pub unobserved_device_seconds: f64,
     /// From the first to the last moment of the period at which any node was heard.
     pub observed: Option<Period>,
     /// By workload, the runs that the store knows and that lie outside the period.
-    pub other_runs: BTreeMap<String, Vec<JobRecord>>,
+    pub other_runs: BTreeMap<String, Vec<PastRun>>,
     /// For an imported node that is another node's past, the id of that one.
     shown_as: BTreeMap<String, String>,
-}
-
-/// One job's part of the books.
-#[derive(Clone, Debug, Default)]
-pub struct JobBook {
-    pub account: Account,
-    pub steps: StepTally,
-    pub course: Course,
-    /// The catalog's names of the models that it held, else the driver's.
-    pub models: Vec<String>,
-    /// One of them that has no price.
-    pub unpriced_model: Option<String>,
-    /// The most that it held at once, and the most that worked in any one hour.
-    pub devices: u32,
-    pub working_devices: u32,
-    /// Of the last node that it was seen on.
-    pub provider: Option<Provider>,
-    pub labels: BTreeMap<String, String>,
-    /// By node id and device id, with the node's name.
-    pub ranks: BTreeMap<(String, String), (String, Rank)>,
-    /// The NVIDIA driver's version by node id, as of the job's first hour there.
-    pub drivers: BTreeMap<String, String>,
-    /// The hour being added, with its devices and working devices so far.
-    current: (i64, u32, u32),
+    /// [`accelerator_name`] of each model met, since a large fleet would ask a million times.
+    names: HashMap<String, String>,
+    stock: OnceLock<Stock>,
 }
 
 /// One node's part of the books.
@@ -77,6 +59,8 @@ pub struct NodeBook {
     pub warnings: Vec<String>,
     /// When it was retired or replaced, if it has been.
     pub ended_ms: Option<i64>,
+    /// As of its latest ledger. Its jobs share them.
+    pub labels: Arc<BTreeMap<String, String>>,
 }
 
 /// The name under which a model is shown.
@@ -84,66 +68,23 @@ pub fn accelerator_name(model: &str) -> &str {
     catalog::find(model).map_or(model, |known| &known.name)
 }
 
-impl JobBook {
-    /// Its accelerator, if it has just one and the catalog knows it.
-    pub fn accelerator(&self) -> Option<&'static Accelerator> {
-        match &self.models[..] {
-            [model] => catalog::find(model),
-            _ => None,
-        }
-    }
-
-    /// The devices that its steps ran on: those seen to work, or all where none was read.
-    pub fn training_devices(&self) -> u32 {
-        if self.working_devices > 0 { self.working_devices } else { self.devices }
-    }
-
-    pub(super) fn add(&mut self, hour_ms: i64, node: &NodeInfo, entry: &Entry) {
-        if self.current.0 != hour_ms {
-            self.current = (hour_ms, 0, 0);
-        }
-        self.current.1 += entry.devices;
-        self.current.2 += entry.working_devices;
-        self.devices = self.devices.max(self.current.1);
-        self.working_devices = self.working_devices.max(self.current.2);
-        let model = accelerator_name(&entry.model);
-        if !model.is_empty() && !self.models.iter().any(|known| known == model) {
-            self.models.push(model.to_owned());
-        }
-        self.course.add(hour_ms, entry);
-        if let Some(steps) = &entry.steps {
-            self.steps.absorb(steps);
-        }
-        for rank in &entry.ranks {
-            let first = || {
-                (
-                    node.name.clone(),
-                    Rank {
-                        causes: Vec::new(),
-                        delaying_seconds: 0.0,
-                        arithmetic: None,
-                        ..rank.clone()
-                    },
-                )
-            };
-            self.ranks
-                .entry((node.id.clone(), rank.device_id.clone()))
-                .or_insert_with(first)
-                .1
-                .absorb(rank);
-        }
-        if entry.devices > 0
-            && !node.driver_version.is_empty()
-            && !self.drivers.contains_key(&node.id)
-        {
-            self.drivers.insert(node.id.clone(), node.driver_version.clone());
-        }
-        self.provider = node.provider.parse().ok();
-        self.labels.clone_from(&node.labels);
-    }
-}
-
 impl NodeBook {
+    fn note_conditions(&mut self, hour: &[Condition]) {
+        // Nearly every hour has the same devices in the same order, and needs no search.
+        let pairs = self.conditions.iter_mut().zip(hour);
+        let alike = pairs.take_while(|((id, _), later)| **id == later.device_id);
+        let done = alike.fold(0, |done, ((_, condition), later)| {
+            condition.absorb(later);
+            done + 1
+        });
+        for later in &hour[done..] {
+            match self.conditions.get_mut(&later.device_id) {
+                Some(condition) => condition.absorb(later),
+                None => drop(self.conditions.insert(later.device_id.clone(), later.clone())),
+            }
+        }
+    }
+
     fn note_use(&mut self, ledger: &NodeHour) {
         let tallies = || ledger.entries.iter().filter_map(|entry| entry.tally.as_ref());
         let free: f64 = tallies().map(|tally| tally.seconds_of(Cause::Unallocated)).sum();
@@ -172,6 +113,9 @@ impl<'a> Books<'a> {
             unobserved_device_seconds: 0.0,
             observed: None,
             other_runs: BTreeMap::new(),
+            hours: BTreeMap::new(),
+            names: HashMap::new(),
+            stock: OnceLock::new(),
         };
         let mut pasts = Vec::new();
         for (kin, record) in namesakes::kin(&nodes, period).into_iter().zip(nodes) {
@@ -196,14 +140,20 @@ impl<'a> Books<'a> {
         books
     }
 
-    /// Takes in, from all the jobs that are known, the other runs of the workloads of `present`.
-    pub fn recall(&mut self, present: &Jobs, all: &Jobs) {
-        self.other_runs = present.iter().map(|job| (job.workload(), Vec::new())).collect();
-        for job in all.iter().filter(|job| !self.jobs.contains_key(&job.id)) {
-            if let Some(runs) = self.other_runs.get_mut(&job.workload()) {
-                runs.push(job.clone());
-            }
+    /// Takes in those of these runs that are not in the books. Ledgers must have been added first.
+    pub fn recall<'r>(&mut self, runs: impl IntoIterator<Item = &'r JobRecord>) {
+        for run in runs.into_iter().filter(|run| !self.jobs.contains_key(&run.id)) {
+            self.other_runs.entry(run.workload()).or_default().extend(PastRun::of(run));
         }
+    }
+
+    /// The id under which a node's time is booked.
+    pub fn shown_as<'s>(&'s self, node_id: &'s str) -> &'s str {
+        self.shown_as.get(node_id).map_or(node_id, String::as_str)
+    }
+
+    pub fn stock(&self) -> &Stock {
+        self.stock.get_or_init(|| stock::take(self))
     }
 
     /// Whatever was heard at or after this time was still going on at the end of the books.
@@ -214,20 +164,21 @@ impl<'a> Books<'a> {
     /// Adds a ledger. A job's ledgers must come in order of hour.
     pub fn add(&mut self, ledger: &NodeHour) {
         let Some(node) = &ledger.node else { return };
-        let id = self.shown_as.get(&node.id).unwrap_or(&node.id);
-        self.nodes.entry(id.clone()).or_default().note_use(ledger);
-        for later in &ledger.conditions {
-            let known = &mut self.nodes.entry(id.clone()).or_default().conditions;
-            match known.get_mut(&later.device_id) {
-                Some(condition) => condition.absorb(later),
-                None => drop(known.insert(later.device_id.clone(), later.clone())),
-            }
+        let id = self.shown_as(&node.id).to_owned();
+        let book = self.nodes.entry(id).or_default();
+        book.note_use(ledger);
+        if *book.labels != node.labels {
+            book.labels = Arc::new(node.labels.clone());
         }
+        book.note_conditions(&ledger.conditions);
+        let provider = node.provider.parse().ok();
         for entry in &ledger.entries {
+            let name = |model: &String| accelerator_name(model).to_owned();
+            let model = &*self.names.entry(entry.model.clone()).or_insert_with_key(name);
             let price = self.prices.price(Rental {
                 model: &entry.model,
                 node_devices: entry.node_devices,
-                provider: node.provider.parse().ok(),
+                provider,
                 labels: &node.labels,
                 at_ms: ledger.start_ms,
             });
@@ -235,20 +186,20 @@ impl<'a> Books<'a> {
                 &mut self.unheld
             } else {
                 let job = self.jobs.entry(entry.job_id.clone()).or_default();
-                job.add(ledger.start_ms, node, entry);
+                job.add(ledger.start_ms, model, entry);
+                job.add_ranks(node, entry);
+                (job.provider, job.labels) = (provider, book.labels.clone());
                 if price.is_none() {
-                    job.unpriced_model = Some(accelerator_name(&entry.model).to_owned());
+                    job.unpriced_model = Some(model.clone());
                 }
                 &mut job.account
             };
             let Some(tally) = &entry.tally else { continue };
-            let accounts = [
-                payer,
-                &mut self.total,
-                &mut self.nodes.entry(id.clone()).or_default().account,
-                self.accelerators.entry(accelerator_name(&entry.model).to_owned()).or_default(),
-            ];
-            accounts.into_iter().for_each(|account| account.add(tally, price));
+            let of_model = self.accelerators.entry(model.clone()).or_default();
+            for account in [payer, &mut self.total, &mut book.account, of_model] {
+                account.add(tally, price);
+            }
+            self.hours.entry(ledger.start_ms).or_default().add_causes(tally, price);
         }
     }
 }

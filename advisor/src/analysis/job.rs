@@ -19,20 +19,36 @@ pub struct Run<'a> {
 }
 
 /// The jobs in the books, the costliest first. Those without a price follow, by device time.
-pub fn runs<'a>(books: &'a Books<'_>, records: &'a Jobs) -> Vec<Run<'a>> {
-    let run = |(id, book): (&String, &'a JobBook)| {
-        let record = records.get(id)?;
-        Some(Run { job: describe(book, record), book, record })
+pub fn costliest<'a>(books: &'a Books<'_>, records: &'a Jobs) -> Vec<(&'a JobBook, &'a JobRecord)> {
+    let sized = |(id, book): (&String, &'a JobBook)| {
+        let size = (book.account.usd().unwrap_or(0.0), book.account.tally.seconds());
+        Some((size, (book, records.get(id)?)))
     };
-    let mut runs: Vec<Run<'a>> = books.jobs.iter().filter_map(run).collect();
-    let cost = |run: &Run<'_>| run.job.cost_usd.as_ref().and_then(|c| c.value).unwrap_or(0.0);
-    let seconds = |run: &Run<'_>| run.book.account.tally.seconds();
-    runs.sort_by(|a, b| cost(b).total_cmp(&cost(a)).then(seconds(b).total_cmp(&seconds(a))));
-    runs
+    let mut jobs = Vec::from_iter(books.jobs.iter().filter_map(sized));
+    jobs.sort_by(|(a, _), (b, _)| b.0.total_cmp(&a.0).then(b.1.total_cmp(&a.1)));
+    jobs.into_iter().map(|(_, job)| job).collect()
+}
+
+/// In the order of [`costliest`].
+pub fn runs<'a>(books: &'a Books<'_>, records: &'a Jobs) -> Vec<Run<'a>> {
+    let run = |(book, record)| Run { job: describe(book, record), book, record };
+    costliest(books, records).into_iter().map(run).collect()
+}
+
+/// The same without `Job::ranks`, which would be a third of their memory.
+pub fn brief_runs<'a>(books: &'a Books<'_>, records: &'a Jobs) -> Vec<Run<'a>> {
+    let run = |(book, record)| Run { job: brief(book, record), book, record };
+    costliest(books, records).into_iter().map(run).collect()
 }
 
 pub fn describe(book: &JobBook, record: &JobRecord) -> Job {
-    let holder = record.holder.clone().unwrap_or_default();
+    Job { ranks: ranks::ranks(book), ..brief(book, record) }
+}
+
+/// All but its ranks.
+pub fn brief(book: &JobBook, record: &JobRecord) -> Job {
+    let nobody = Holder::default();
+    let holder = record.holder.as_ref().unwrap_or(&nobody);
     let (tally, steps) = (&book.account.tally, &book.steps);
     let known = |text: &str| (!text.is_empty()).then(|| text.to_owned());
     let read =
@@ -83,9 +99,9 @@ pub fn describe(book: &JobBook, record: &JobRecord) -> Job {
     job.step_seconds = job.step_seconds.or_else(|| rhythm::step_seconds(tally, book.devices));
     job.nodes.sort_unstable();
     add_diagnosis(&mut job, book);
-    add_costs(&mut job, book, &holder);
+    add_costs(&mut job, book, holder);
     serving::add_figures(&mut job, book, holder.expected_devices.unwrap_or(0).max(book.devices));
-    job.unknowns = unknowns(&job, book, &holder);
+    job.unknowns = unknowns(&job, book, holder);
     if record.imported && job.launcher() != Launcher::Recording {
         job.unknowns.iter_mut().for_each(blame_history);
     }
@@ -108,8 +124,7 @@ fn add_diagnosis(job: &mut Job, book: &JobBook) {
         job.set_stall_kind(diagnosis.kind);
         (job.stall_evidence, job.stall_remedy) = (Some(diagnosis.evidence), Some(diagnosis.remedy));
     }
-    job.ranks = ranks::ranks(book);
-    job.straggler = ranks::straggler(book, &job.ranks);
+    job.straggler = ranks::straggler(book);
 }
 
 fn add_costs(job: &mut Job, book: &JobBook, holder: &Holder) {

@@ -28,7 +28,7 @@ impl Rank {
 
 /// In order of rank, else of node and index.
 pub fn ranks(book: &JobBook) -> Vec<v1::Rank> {
-    let describe = |(node, rank): &(String, Rank)| {
+    let describe = |(node, rank): (&String, &Rank)| {
         let seconds = |wanted: &dyn Fn(Cause) -> bool| {
             rank.causes
                 .iter()
@@ -49,7 +49,7 @@ pub fn ranks(book: &JobBook) -> Vec<v1::Rank> {
             delaying_peers_seconds: rank.delaying_seconds,
         }
     };
-    let mut ranks: Vec<v1::Rank> = book.ranks.values().map(describe).collect();
+    let mut ranks: Vec<v1::Rank> = book.ranks().map(describe).collect();
     ranks.sort_by(|a, b| {
         (a.rank.is_none(), a.rank, &a.node, a.device_index).cmp(&(
             b.rank.is_none(),
@@ -61,12 +61,12 @@ pub fn ranks(book: &JobBook) -> Vec<v1::Rank> {
     ranks
 }
 
-pub fn straggler(book: &JobBook, ranks: &[v1::Rank]) -> Option<v1::Rank> {
-    let worst = ranks
-        .iter()
-        .max_by(|a, b| a.delaying_peers_seconds.total_cmp(&b.delaying_peers_seconds))?;
-    (worst.delaying_peers_seconds > STRAGGLING * book.account.tally.steady_seconds)
-        .then(|| worst.clone())
+pub fn straggler(book: &JobBook) -> Option<v1::Rank> {
+    let least = STRAGGLING * book.account.tally.steady_seconds;
+    book.ranks().find(|(_, rank)| rank.delaying_seconds > least)?;
+    let by_delay =
+        |a: &v1::Rank, b: &v1::Rank| a.delaying_peers_seconds.total_cmp(&b.delaying_peers_seconds);
+    ranks(book).into_iter().max_by(by_delay)
 }
 
 /// Such as "rank 5 (device 1 of node-b)".

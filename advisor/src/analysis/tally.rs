@@ -122,9 +122,19 @@ impl Tally {
             (&mut self.stall_integrals, &other.stall_integrals),
         ];
         for (own, theirs) in lists {
-            theirs.iter().for_each(|more| {
-                integrate(own, more.quantity, more.seconds * times, more.sum * times)
-            });
+            if own.is_empty() {
+                own.reserve_exact(theirs.len());
+            }
+            for (at, more) in theirs.iter().enumerate() {
+                let (seconds, sum) = (more.seconds * times, more.sum * times);
+                // Most tallies have the same quantities in the same order.
+                match own.get_mut(at).filter(|known| known.quantity == more.quantity) {
+                    Some(known) => {
+                        (known.seconds, known.sum) = (known.seconds + seconds, known.sum + sum)
+                    }
+                    None => integrate(own, more.quantity, seconds, sum),
+                }
+            }
         }
         self.steady_unexplained_seconds += other.steady_unexplained_seconds * times;
         self.peer_stall_seconds += other.peer_stall_seconds * times;

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use perstep_proto::v1::{Figure, LedgerRow};
 
-use super::books::JobBook;
+use super::books::{JobBook, accelerator_name};
 use super::evidence::NodeMinute;
 use super::jobs::Jobs;
 use super::payers::Payers;
@@ -60,14 +60,10 @@ impl<'a> Plotter<'a> {
 
     /// Ledgers must come in order of time, and none may be longer than a stretch.
     pub fn add(&mut self, ledger: &NodeHour) {
-        let Some(node) = &ledger.node else { return };
         for entry in ledger.entries.iter().filter(|entry| entry.job_id == self.record.id) {
             let book = self.books.entry(floor(ledger.start_ms, self.width_ms)).or_default();
-            book.add(ledger.start_ms, node, entry);
+            book.add(ledger.start_ms, accelerator_name(&entry.model), entry);
             entry.tally.iter().for_each(|tally| book.account.add(tally, None));
-            // No stretch shows these, and a large job has thousands.
-            book.ranks.clear();
-            book.drivers.clear();
         }
     }
 

@@ -10,11 +10,9 @@ use tonic::Status;
 
 use super::paging::Page;
 use super::queries::{Queries, internal, period};
-use crate::analysis::job;
 use crate::decisions::Decisions;
-use crate::outcomes::{self, Week};
-use crate::period::{DAY, Period, WEEK, millis};
-use crate::{advice, records};
+use crate::period::{DAY, Period, millis};
+use crate::{outcomes, records};
 
 pub const DECISION: &str = "decision/";
 pub const EXEMPTION: &str = "exemption/";
@@ -40,13 +38,27 @@ impl Queries {
         self.store.put_documents(&[(name, record.map(Message::encode_to_vec))]).map_err(internal)
     }
 
-    pub(super) fn decisions(&self) -> Result<Decisions, Status> {
+    fn without_trails(&self) -> Result<Decisions, Status> {
         let exemptions = self.stored::<Exemption>(EXEMPTION)?.into_values();
         Ok(Decisions {
             decided: self.stored(DECISION)?,
             exemptions: exemptions.map(|one| (one.workload.clone(), one)).collect(),
-            trails: self.stored::<records::Trail>(TRAIL)?,
+            trails: BTreeMap::new(),
         })
+    }
+
+    pub(super) fn decisions(&self) -> Result<Decisions, Status> {
+        Ok(Decisions { trails: self.stored::<records::Trail>(TRAIL)?, ..self.without_trails()? })
+    }
+
+    /// With the trails of this advice alone.
+    pub(super) fn decisions_on(&self, advice: &[Recommendation]) -> Result<Decisions, Status> {
+        let mut known = self.without_trails()?;
+        for key in advice.iter().map(outcomes::trail_key) {
+            let trail = self.stored::<records::Trail>(&format!("{TRAIL}{key}"))?.remove("");
+            known.trails.extend(trail.map(|trail| (key, trail)));
+        }
+        Ok(known)
     }
 
     pub(super) fn keep_decision(
@@ -69,16 +81,6 @@ impl Queries {
         exemption: Option<&Exemption>,
     ) -> Result<(), Status> {
         self.keep(exemption_name(workload), exemption)
-    }
-
-    /// Looks at the last 7 days with all their advice, hidden or not.
-    pub(super) fn with_week<T>(&self, look: impl FnOnce(&Week<'_>) -> T) -> Result<T, Status> {
-        let mut books = self.books(Period::new(self.now_ms - WEEK, self.now_ms), None)?;
-        let records = self.records(&books)?;
-        self.recall(&mut books, &records)?;
-        let runs = job::runs(&books, &records);
-        let advice = advice::for_fleet(&books, &runs, &self.policy).recommendations;
-        Ok(look(&Week { books: &books, runs: &runs, advice: &advice, now_ms: self.now_ms }))
     }
 
     /// Brings the stored trails up to date, and hands back the week's advice.
@@ -109,20 +111,19 @@ impl Queries {
         Ok(ListExemptionsResponse { exemptions, next_page_token })
     }
 
-    /// The changes made in a period, and the advice that is awaited. It judges the latest runs too,
-    /// and stores nothing.
-    pub(super) fn outcomes_in(&self, period: Period) -> Result<Vec<Outcome>, Status> {
-        let mut known = self.decisions()?;
-        known.trails = self.with_week(|week| outcomes::review(week, &known))?;
-        let mut all = outcomes::list(&known);
-        all.retain(|one| one.change_time.is_none_or(|time| period.contains(millis(time))));
-        Ok(all)
+    pub fn outcomes(&self, request: ListOutcomesRequest) -> Result<ListOutcomesResponse, Status> {
+        self.outcomes_among(request, || self.all_outcomes())
     }
 
-    pub fn outcomes(&self, request: ListOutcomesRequest) -> Result<ListOutcomesResponse, Status> {
+    /// `all` is called only for a sound request.
+    pub fn outcomes_among(
+        &self,
+        request: ListOutcomesRequest,
+        all: impl FnOnce() -> Result<Vec<Outcome>, Status>,
+    ) -> Result<ListOutcomesResponse, Status> {
         let page = Page::parse(request.page_size, &request.page_token, self.now_ms)?;
         let period = period(request.period, page.now_ms, OUTCOMES_PERIOD)?;
-        let all = self.outcomes_in(period)?;
+        let all = within(period, all()?);
         let weekly_saving_usd = outcomes::total(all.iter().flat_map(|o| &o.weekly_saving_usd));
         let weekly_device_hours_freed =
             outcomes::total(all.iter().flat_map(|one| &one.weekly_device_hours_freed));
@@ -137,6 +138,12 @@ impl Queries {
             weekly_device_hours_freed,
         })
     }
+}
+
+/// The changes made in a period, and the advice that is awaited.
+pub(super) fn within(period: Period, mut all: Vec<Outcome>) -> Vec<Outcome> {
+    all.retain(|one| one.change_time.is_none_or(|time| period.contains(millis(time))));
+    all
 }
 
 /// A workload's key can be any text, so its hash stands in the name.

@@ -2,6 +2,8 @@
 
 mod compare;
 mod decide;
+mod examine;
+mod later;
 mod memory;
 mod paging;
 mod plan;
@@ -11,6 +13,7 @@ mod report;
 mod running;
 mod series;
 mod stored;
+mod workload;
 
 use std::sync::{Arc, Mutex, PoisonError};
 
@@ -23,6 +26,8 @@ use tokio::sync::{Semaphore, watch};
 use tokio_util::sync::CancellationToken;
 use tonic::{Request, Response, Status};
 
+pub use self::examine::Examined;
+use self::later::{Later, Paged};
 pub use self::memory::{DECISION, EXEMPTION, TRAIL};
 #[cfg(test)]
 pub use self::paging::Page;
@@ -45,6 +50,7 @@ pub struct Api {
     config: watch::Receiver<AdvisorConfig>,
     intake: Arc<Intake>,
     turns: Arc<Turns>,
+    later: Arc<Later>,
     /// Decisions and reviews read what they replace, so they go one at a time.
     writing: Arc<Mutex<()>>,
     /// Test messages go one round at a time, so that calls cannot pile up behind a silent server.
@@ -66,6 +72,7 @@ impl Api {
             config,
             intake: Arc::default(),
             turns,
+            later: Arc::default(),
             writing: Arc::default(),
             testing: Arc::new(Semaphore::new(1)),
         }
@@ -92,6 +99,21 @@ impl Api {
         query: impl FnOnce(&Queries) -> Result<A, Status> + Send + 'static,
     ) -> Result<A, Status> {
         self.answer(Request::new(()), |queries, ()| query(queries)).await.map(Response::into_inner)
+    }
+
+    async fn page<R: Paged>(
+        &self,
+        request: Request<R>,
+        pages: impl FnOnce(&Queries, R) -> Result<Vec<R::Page>, Status> + Send + 'static,
+    ) -> Answer<R::Page> {
+        if let Some(page) = self.later.take(request.get_ref()) {
+            return Ok(Response::new(page));
+        }
+        let later = self.later.clone();
+        let first = move |queries: &Queries, request: R| {
+            Ok(later.keep(&request, pages(queries, request.clone())?))
+        };
+        self.answer(request, first).await
     }
 
     async fn write<Q: Send + 'static, A: Send + 'static>(
@@ -176,7 +198,7 @@ impl QueryService for Api {
     }
 
     async fn list_jobs(&self, request: Request<ListJobsRequest>) -> Answer<ListJobsResponse> {
-        self.answer(request, Queries::jobs).await
+        self.page(request, Queries::job_pages).await
     }
 
     async fn get_job(&self, request: Request<GetJobRequest>) -> Answer<GetJobResponse> {
@@ -187,7 +209,7 @@ impl QueryService for Api {
         &self,
         request: Request<ListRecommendationsRequest>,
     ) -> Answer<ListRecommendationsResponse> {
-        self.answer(request, Queries::recommendations).await
+        self.page(request, Queries::advice_pages).await
     }
 
     async fn compare(&self, request: Request<CompareRequest>) -> Answer<CompareResponse> {

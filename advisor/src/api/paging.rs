@@ -60,6 +60,20 @@ impl Page {
         let token = (end < items.len()).then(|| self.token_at(&items, end, id));
         (items.drain(start..end).collect(), token)
     }
+
+    /// This page and each one after it.
+    pub fn cut_all<T>(
+        &self,
+        items: Vec<T>,
+        id: impl Fn(&T) -> String,
+    ) -> Vec<(Vec<T>, Option<String>)> {
+        let start = self.start(&items, &id);
+        let ends = (start + self.size..items.len()).step_by(self.size);
+        let tokens = Vec::from_iter(ends.map(|end| Some(self.token_at(&items, end, &id))));
+        let mut items = items.into_iter().skip(start);
+        let page = |token| (items.by_ref().take(self.size).collect(), token);
+        tokens.into_iter().chain([None]).map(page).collect()
+    }
 }
 
 #[cfg(test)]
@@ -75,6 +89,18 @@ mod tests {
         let (first, token) = page(&[1, 2, 3], "");
         assert_eq!(first, [1, 2]);
         assert_eq!(page(&[0, 1, 2, 3], &token.unwrap()), (vec![3], None));
+    }
+
+    #[test]
+    fn pages_cut_all_at_once_are_those_cut_one_by_one() {
+        for length in 0..6 {
+            let (items, mut token) = (Vec::from_iter(0..length), Some(String::new()));
+            for one in Page::parse(2, "", 1000).unwrap().cut_all(items.clone(), u32::to_string) {
+                assert_eq!(one, page(&items, &token.unwrap()));
+                token = one.1;
+            }
+            assert_eq!(token, None);
+        }
     }
 
     #[test]

@@ -4,21 +4,19 @@ use perstep_proto::v1::{GetPlanRequest, GetPlanResponse};
 use tonic::Status;
 
 use super::queries::{Queries, internal, period};
-use crate::analysis::books::Books;
-use crate::period::{HOUR, WEEK};
+use crate::period::WEEK;
 use crate::planning::{self, Demands};
+use crate::store::Detail;
 
 impl Queries {
     pub fn plan(&self, request: GetPlanRequest) -> Result<GetPlanResponse, Status> {
         let discount = request.commit_discount.map(planning::check_discount).transpose();
         let discount = discount.map_err(Status::invalid_argument)?;
-        let period = period(request.period, self.now_ms, WEEK)?.widened(HOUR);
-        let nodes = self.store.nodes().map_err(internal)?;
-        let mut books = Books::open(&self.prices, period, self.now_ms, nodes);
+        let mut books = self.open_books(period(request.period, self.now_ms, WEEK)?)?;
         let mut demands = Demands::default();
-        let read = self.store.ledgers(period, None, &mut |ledger| {
-            books.add(&ledger);
-            demands.add(&ledger, &self.prices);
+        let read = self.store.fleet_ledgers(books.period, Detail::Whole, &mut |ledger| {
+            books.add(ledger);
+            demands.add(ledger, &self.prices);
         });
         read.map_err(internal)?;
         let advice = self.advice_in_force(&mut books)?.recommendations;

@@ -9,14 +9,14 @@ use tonic::Status;
 
 use super::paging::Page;
 use super::series;
-use crate::advice;
+use super::workload::week_of;
 use crate::analysis::books::Books;
-use crate::analysis::jobs::{Jobs, Parts};
+use crate::analysis::jobs::Jobs;
 use crate::analysis::{fleet, job, namesakes};
 use crate::decisions::Sorted;
 use crate::period::{DAY, HOUR, Period, WEEK, millis};
 use crate::records::{JobRecord, NodeRecord};
-use crate::store::Store;
+use crate::store::{Detail, Store};
 use crate::summariser::job_records;
 
 /// The year 10000, where protobuf's timestamps end.
@@ -65,12 +65,28 @@ fn within_limit(period: Period) -> Result<Period, Status> {
 }
 
 impl Queries {
+    /// Books that hold the silences, and no ledger yet.
+    pub(super) fn open_books(&self, period: Period) -> Result<Books<'_>, Status> {
+        let period = within_limit(period)?.widened(HOUR);
+        Ok(Books::open(&self.prices, period, self.now_ms, self.store.nodes().map_err(internal)?))
+    }
+
     /// The books of the whole fleet, or with the ledgers of some nodes alone.
     pub fn books(&self, period: Period, node_ids: Option<&[&str]>) -> Result<Books<'_>, Status> {
-        let period = within_limit(period)?.widened(HOUR);
-        let mut books =
-            Books::open(&self.prices, period, self.now_ms, self.store.nodes().map_err(internal)?);
-        self.store.ledgers(period, node_ids, &mut |ledger| books.add(&ledger)).map_err(internal)?;
+        if node_ids.is_none() {
+            return self.fleet_books(period, Detail::Whole);
+        }
+        let mut books = self.open_books(period)?;
+        self.store.ledgers(books.period, node_ids, &mut |it| books.add(&it)).map_err(internal)?;
+        Ok(books)
+    }
+
+    /// Advice needs the whole of each ledger, and a job's figures need its ranks.
+    pub fn fleet_books(&self, period: Period, needed: Detail) -> Result<Books<'_>, Status> {
+        let mut books = self.open_books(period)?;
+        self.store
+            .fleet_ledgers(books.period, needed, &mut |it| books.add(it))
+            .map_err(internal)?;
         Ok(books)
     }
 
@@ -78,56 +94,27 @@ impl Queries {
         job_records(&*self.store, books.jobs.keys()).map_err(internal)
     }
 
-    /// Gives the books their workloads' runs from other periods, whose memory peaks count too.
-    pub(super) fn recall(&self, books: &mut Books<'_>, records: &Jobs) -> Result<(), Status> {
-        let all = self.store.jobs("").map_err(internal)?;
-        let parts: Parts = all.into_iter().map(|part| (part.id.clone(), part)).collect();
-        books.recall(records, &parts.into());
-        Ok(())
-    }
-
-    /// The whole fleet's books, with the records of just the runs of this job's workload.
-    pub(super) fn workload_books(
-        &self,
-        period: Period,
-        job: &JobRecord,
-    ) -> Result<(Books<'_>, Jobs), Status> {
-        let mut books = self.books(period, None)?;
-        let (mut records, workload) = (self.records(&books)?, job.workload());
-        records.retain(|other| other.workload() == workload);
-        self.recall(&mut books, &records)?;
-        Ok((books, records))
-    }
-
     fn listing(
         &self,
         asked: Option<v1::Period>,
         size: u32,
         token: &str,
+        needed: Detail,
     ) -> Result<(Books<'_>, Page), Status> {
         let page = Page::parse(size, token, self.now_ms)?;
-        Ok((self.books(period(asked, page.now_ms, WEEK)?, None)?, page))
-    }
-
-    /// The advice for these books, less what people have hidden or already done. Every list and
-    /// total of savings starts here.
-    pub fn advice_in_force(&self, books: &mut Books<'_>) -> Result<Sorted, Status> {
-        let records = self.records(books)?;
-        self.recall(books, &records)?;
-        let runs = job::runs(books, &records);
-        let advice = advice::for_fleet(books, &runs, &self.policy);
-        Ok(self.decisions()?.sort(advice, &runs, self.now_ms))
+        Ok((self.fleet_books(period(asked, page.now_ms, WEEK)?, needed)?, page))
     }
 
     pub fn fleet(&self, request: GetFleetRequest) -> Result<GetFleetResponse, Status> {
-        let books = self.books(period(request.period, self.now_ms, WEEK)?, None)?;
+        let books = self.fleet_books(period(request.period, self.now_ms, WEEK)?, Detail::Sums)?;
         let by_holder = matches!(request.by(), Grouping::User | Grouping::Account);
         let jobs = if by_holder { self.records(&books)? } else { Jobs::default() };
         Ok(GetFleetResponse { fleet: Some(fleet::fleet(&books, &jobs, request.by())) })
     }
 
     pub fn nodes(&self, request: ListNodesRequest) -> Result<ListNodesResponse, Status> {
-        let (books, page) = self.listing(request.period, request.page_size, &request.page_token)?;
+        let (books, page) =
+            self.listing(request.period, request.page_size, &request.page_token, Detail::Sums)?;
         let mut nodes: Vec<_> = books.nodes.iter().collect();
         nodes.sort_by_key(|(_, node)| node.record.name());
         let (nodes, next_page_token) = page.cut(nodes, |(id, _)| (*id).clone());
@@ -137,21 +124,30 @@ impl Queries {
         })
     }
 
-    pub fn jobs(&self, request: ListJobsRequest) -> Result<ListJobsResponse, Status> {
-        let (books, page) = self.listing(request.period, request.page_size, &request.page_token)?;
+    /// The page asked for, and all after it.
+    pub(super) fn job_pages(
+        &self,
+        request: ListJobsRequest,
+    ) -> Result<Vec<ListJobsResponse>, Status> {
+        let (books, page) =
+            self.listing(request.period, request.page_size, &request.page_token, Detail::Ranks)?;
         let records = self.records(&books)?;
-        let (runs, next_page_token) =
-            page.cut(job::runs(&books, &records), |run| run.job.id.clone());
-        let brief = |run: job::Run<'_>| Job { ranks: Vec::new(), aliases: Vec::new(), ..run.job };
-        Ok(ListJobsResponse { jobs: runs.into_iter().map(brief).collect(), next_page_token })
+        let brief = |(book, record)| Job { aliases: Vec::new(), ..job::brief(book, record) };
+        let pages = page.cut_all(job::costliest(&books, &records), |(_, record)| record.id.clone());
+        let describe = |(jobs, next_page_token): (Vec<_>, _)| ListJobsResponse {
+            jobs: jobs.into_iter().map(brief).collect(),
+            next_page_token,
+        };
+        Ok(pages.into_iter().map(describe).collect())
     }
 
-    pub fn recommendations(
+    /// The page asked for, and all after it.
+    pub(super) fn advice_pages(
         &self,
         request: ListRecommendationsRequest,
-    ) -> Result<ListRecommendationsResponse, Status> {
+    ) -> Result<Vec<ListRecommendationsResponse>, Status> {
         let (mut books, page) =
-            self.listing(request.period, request.page_size, &request.page_token)?;
+            self.listing(request.period, request.page_size, &request.page_token, Detail::Whole)?;
         let Sorted { mut recommendations, mut abstentions, hidden } =
             self.advice_in_force(&mut books)?;
         let hidden_count = hidden.len() as u32;
@@ -159,19 +155,34 @@ impl Queries {
             (recommendations, abstentions) = (hidden, Vec::new());
         }
         let items = recommendations.into_iter().map(Ok).chain(abstentions.into_iter().map(Err));
-        let (items, next_page_token) =
-            page.cut(items.collect(), |item: &Result<Recommendation, Abstention>| {
-                item.as_ref().map_or_else(|none| none.job_id.clone(), |advice| advice.id.clone())
-            });
-        let mut response =
-            ListRecommendationsResponse { next_page_token, hidden_count, ..Default::default() };
-        for item in items {
-            match item {
-                Ok(advice) => response.recommendations.push(advice),
-                Err(none) => response.abstentions.push(none),
+        let pages = page.cut_all(items.collect(), |item: &Result<Recommendation, Abstention>| {
+            item.as_ref().map_or_else(|none| none.job_id.clone(), |advice| advice.id.clone())
+        });
+        let respond = |(items, next_page_token): (Vec<_>, _)| {
+            let mut response =
+                ListRecommendationsResponse { next_page_token, hidden_count, ..Default::default() };
+            for item in items {
+                match item {
+                    Ok(advice) => response.recommendations.push(advice),
+                    Err(none) => response.abstentions.push(none),
+                }
             }
-        }
-        Ok(response)
+            response
+        };
+        Ok(pages.into_iter().map(respond).collect())
+    }
+
+    #[cfg(test)]
+    pub fn jobs(&self, request: ListJobsRequest) -> Result<ListJobsResponse, Status> {
+        Ok(self.job_pages(request)?.remove(0))
+    }
+
+    #[cfg(test)]
+    pub fn recommendations(
+        &self,
+        request: ListRecommendationsRequest,
+    ) -> Result<ListRecommendationsResponse, Status> {
+        Ok(self.advice_pages(request)?.remove(0))
     }
 
     pub(super) fn find_job(&self, id: &str) -> Result<JobRecord, Status> {
@@ -210,12 +221,9 @@ impl Queries {
             job::runs(&self.books(life, Some(&node_ids))?, &own).pop().ok_or_else(absent)?.job;
 
         // Its advice is its workload's, whose other runs may have been on any node.
-        let end = if life.to > asked.to - WEEK { asked.to } else { life.to };
-        let (books, records) = self.workload_books(Period::new(end - WEEK, end), record)?;
-        let runs = job::runs(&books, &records);
-        let advice = advice::for_jobs(&books, &runs, &self.policy);
+        let (books, records) = self.workload_books(week_of(record, asked.to), record)?;
         let Sorted { recommendations, abstentions, hidden } =
-            self.decisions()?.sort(advice, &runs, self.now_ms);
+            self.workload_advice(&books, &job::brief_runs(&books, &records))?;
         let hidden_count = hidden.len() as u32;
         Ok(GetJobResponse { job: Some(job), recommendations, abstentions, hidden_count })
     }

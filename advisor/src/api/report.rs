@@ -1,18 +1,31 @@
 //! Gathers from the store what a report is made of.
 
-use perstep_proto::v1::{GetReportRequest, GetReportResponse};
+use perstep_proto::v1::{GetReportRequest, GetReportResponse, Report, Team};
 use tonic::Status;
 
-use super::memory::OUTCOMES_PERIOD;
+use super::examine::Examined;
+use super::memory::{OUTCOMES_PERIOD, within};
 use super::queries::{Queries, period};
 use crate::period::{HOUR, Period, WEEK, floor};
-use crate::report::{self, Sources};
+use crate::report::{self, Previous, Sources};
+use crate::store::Detail;
 
 impl Queries {
     pub fn report(&self, request: GetReportRequest) -> Result<GetReportResponse, Status> {
+        Ok(GetReportResponse {
+            report: self.team_reports(&request, &[request.team.as_ref()])?.pop(),
+        })
+    }
+
+    /// The report for each of these in place of the request's team, from one reading of the store.
+    pub fn team_reports(
+        &self,
+        request: &GetReportRequest,
+        teams: &[Option<&Team>],
+    ) -> Result<Vec<Report>, Status> {
         let zone = report::time_zone(&request.time_zone).map_err(Status::invalid_argument)?;
-        let team = request.team.as_ref();
-        team.map_or(Ok(()), report::check_team).map_err(Status::invalid_argument)?;
+        let mut named = teams.iter().copied().flatten();
+        named.try_for_each(report::check_team).map_err(Status::invalid_argument)?;
         let mut period = period(request.period, self.now_ms, WEEK)?;
         if period.from > self.now_ms {
             return Err(Status::invalid_argument(
@@ -28,17 +41,19 @@ impl Queries {
             return Err(Status::invalid_argument(short));
         }
 
-        let mut books = self.books(period, None)?;
-        let Period { from, to } = books.period;
-        let advice = self.advice_in_force(&mut books)?;
-        let earlier = self.books(Period::new((from - books.period.ms()).max(0), from), None)?;
-        let sources = Sources {
-            books: &books,
-            jobs: &self.records(&books)?,
-            previous: Some((&earlier, &self.records(&earlier)?)),
-            advice: &advice,
-            outcomes: &self.outcomes_in(Period::new(to - OUTCOMES_PERIOD, to))?,
+        let hours @ Period { from, to } = period.widened(HOUR);
+        let previous = {
+            let before = Period::new((from - hours.ms()).max(0), from);
+            let books = self.fleet_books(before, Detail::Sums)?;
+            Previous::of(&books, &self.records(&books)?, teams)
         };
-        Ok(GetReportResponse { report: Some(report::make(&sources, team, &zone)) })
+        self.examine(period, |Examined { books, runs, advice, outcomes, .. }| {
+            let (advice, outcomes) =
+                (&advice, &within(Period::new(to - OUTCOMES_PERIOD, to), outcomes));
+            let make = |(team, previous): (&Option<&Team>, _)| {
+                report::make(&Sources { books, runs, previous, advice, outcomes }, *team, &zone)
+            };
+            Ok(teams.iter().zip(&previous).map(make).collect())
+        })
     }
 }

@@ -88,6 +88,10 @@ enum Command {
     Verify(backup::VerifyArgs),
     /// Write the man pages and shell completions of perstep and perstep-agent
     Manuals(manuals::Args),
+    /// Fill a store with two simulated weeks of a large fleet, for the benchmarks
+    #[cfg(feature = "seed")]
+    #[command(hide = true, subcommand)]
+    Seed(crate::seed::Command),
 }
 
 pub fn main() -> Result<()> {
@@ -105,6 +109,8 @@ pub fn main() -> Result<()> {
         Command::Import(args) => block_on(import::run(*args)),
         Command::Prices(args) => prices::run(args),
         Command::Manuals(args) => manuals::run(args),
+        #[cfg(feature = "seed")]
+        Command::Seed(command) => print(&crate::seed::run(command)?),
         Command::Serve(args) => block_on(serve::run(args)),
         Command::Credentials(command) => credentials::run(command),
         Command::Backup(args) => block_on(backup::backup(args)),

@@ -101,7 +101,7 @@ impl<'a> Work<'a> {
             step: job.step_seconds.clone().filter(|step| step.low > 0.0),
             load,
             facts,
-            market: Market { prices, providers, labels: run.book.labels.clone(), now_ms },
+            market: Market { prices, providers, labels: (*run.book.labels).clone(), now_ms },
             workload: Some(workload),
         })
     }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use anyhow::{Result, anyhow};
 use perstep_config::AdvisorConfig;
-use perstep_proto::v1::{self, GetReportRequest, StoredReport, Team};
+use perstep_proto::v1::{self, GetReportRequest, Report, StoredReport, Team};
 
 use super::archive::{self, Archive};
 use super::destination::Destination;
@@ -108,50 +108,57 @@ impl Editor {
         }
         let (prices, policy) = (config.price_book(), config.policy());
         let queries = Queries { store: self.store.clone(), prices, policy, now_ms };
+        let teams = config.report.teams.iter().cloned();
+        let teams = Vec::from_iter(teams.map(|t| Team {
+            name: t.name,
+            accounts: t.accounts,
+            users: t.users,
+        }));
+        // The fleet's comes last, since it marks the week as done.
+        let teams = Vec::from_iter(teams.iter().map(Some).chain([None]));
         for slot in wanted {
-            let teams = config.report.teams.iter().cloned();
-            let teams = teams.map(|t| Team { name: t.name, accounts: t.accounts, users: t.users });
-            // The fleet's comes last, since it marks the week as done.
-            for team in teams.map(Some).chain([None]) {
-                keep(&queries, config, slot, team)?;
+            let (start_time, end_time) =
+                (Some(timestamp(slot.period.from)), Some(timestamp(slot.period.to)));
+            let request = GetReportRequest {
+                period: Some(v1::Period { start_time, end_time }),
+                team: None,
+                time_zone: config.report.time_zone.iana_name().unwrap_or_default().to_owned(),
+            };
+            let made = queries.team_reports(&request, &teams);
+            let made = made.map_err(|status| anyhow!("{}", status.message()))?;
+            for body in &made {
+                self.keep(config, slot, body, &made[made.len() - 1], now_ms)?;
             }
         }
         Ok(())
     }
-}
 
-fn keep(queries: &Queries, config: &AdvisorConfig, slot: Slot, team: Option<Team>) -> Result<()> {
-    let (archive, name) = (Archive(&*queries.store), team.as_ref().map(|team| team.name.clone()));
-    let id = archive::id(slot.date, name.as_deref());
-    if archive.entry(&id)?.is_some() {
-        return Ok(());
-    }
-    let (start_time, end_time) =
-        (Some(timestamp(slot.period.from)), Some(timestamp(slot.period.to)));
-    let request = GetReportRequest {
-        period: Some(v1::Period { start_time, end_time }),
-        team,
-        time_zone: config.report.time_zone.iana_name().unwrap_or_default().to_owned(),
-    };
-    let answer =
-        queries.report(request.clone()).map_err(|status| anyhow!("{}", status.message()))?;
-    let body = answer.report.unwrap_or_default();
-    if report::has_strangers(&body) {
-        let fleet = queries.report(GetReportRequest { team: None, ..request });
-        let fleet = fleet.ok().and_then(|answer| answer.report).unwrap_or_default();
-        for hint in report::misspellings(&body, &fleet) {
+    fn keep(
+        &self,
+        config: &AdvisorConfig,
+        slot: Slot,
+        body: &Report,
+        fleet: &Report,
+        now_ms: i64,
+    ) -> Result<()> {
+        let (archive, name) = (Archive(&*self.store), body.team.as_ref().map(|it| it.name.clone()));
+        let id = archive::id(slot.date, name.as_deref());
+        if archive.entry(&id)?.is_some() {
+            return Ok(());
+        }
+        for hint in report::misspellings(body, fleet) {
             tracing::warn!("report {id}: {hint}");
         }
+        let destinations = Destination::all(config, name.as_deref());
+        let entry = StoredReport {
+            deliveries: destinations.iter().map(|one| one.pending(name.as_deref())).collect(),
+            id,
+            team: name,
+            start_time: Some(timestamp(slot.period.from)),
+            end_time: Some(timestamp(slot.period.to)),
+            create_time: Some(timestamp(now_ms)),
+            subject: report::subject(body),
+        };
+        archive.add(&entry, body)
     }
-    let destinations = Destination::all(config, name.as_deref());
-    let entry = StoredReport {
-        deliveries: destinations.iter().map(|one| one.pending(name.as_deref())).collect(),
-        id,
-        team: name,
-        start_time,
-        end_time,
-        create_time: Some(timestamp(queries.now_ms)),
-        subject: report::subject(&body),
-    };
-    archive.add(&entry, &body)
 }

@@ -55,6 +55,23 @@ pub fn trail_key(advice: &Recommendation) -> String {
 
 /// The trails as they stand after this week.
 pub fn review(week: &Week<'_>, known: &Decisions) -> BTreeMap<String, Trail> {
+    move_on(week, known, known.trails.clone())
+}
+
+/// [`review`] without a copy of the trails. It leaves in `known` only those that have a change,
+/// which are all that [`Decisions::sort`] needs.
+pub fn review_in_place(week: &Week<'_>, known: &mut Decisions) -> BTreeMap<String, Trail> {
+    let trails = std::mem::take(&mut known.trails);
+    let changed = trails.iter().filter(|(_, trail)| !trail.changes.is_empty());
+    known.trails = changed.map(|(key, trail)| (key.clone(), trail.clone())).collect();
+    move_on(week, known, trails)
+}
+
+fn move_on(
+    week: &Week<'_>,
+    known: &Decisions,
+    mut trails: BTreeMap<String, Trail>,
+) -> BTreeMap<String, Trail> {
     let wanted = |advice: &Recommendation| {
         !matches!(known.on(advice, week.now_ms).state(), State::Dismissed | State::Exempt)
     };
@@ -69,7 +86,6 @@ pub fn review(week: &Week<'_>, known: &Decisions) -> BTreeMap<String, Trail> {
             issued.entry(trail_key(advice)).or_default().push(advice.clone());
         }
     }
-    let mut trails = known.trails.clone();
     for key in issued.keys() {
         trails.entry(key.clone()).or_default();
     }

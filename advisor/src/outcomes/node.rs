@@ -54,7 +54,8 @@ pub fn follow(week: &Week<'_>, known: &Decisions, trail: &mut Trail, issued: Vec
     let Some(advice) = issued.first().filter(|_| accepted.is_empty() && !gone) else { return };
     let kind = advice.kind().as_str_name();
     // An imported node falls silent when its history ends, which releases nothing.
-    let mut nodes = books.nodes.iter().filter(|(_, node)| !node.record.is_imported());
+    let named = books.nodes.iter().filter(|(_, node)| node.record.name() == advice.node());
+    let mut nodes = named.filter(|(_, node)| !node.record.is_imported());
     if let Some((_, node)) = nodes.find(|(id, _)| stable_id([kind, id]) == advice.id) {
         trail.open = Some(Baseline {
             run: Some(Snapshot::of_node(books, node)),

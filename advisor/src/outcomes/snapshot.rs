@@ -44,7 +44,7 @@ impl Snapshot {
             provider: node
                 .and_then(|n| Some(n.info.as_ref()?.provider.clone()))
                 .unwrap_or_default(),
-            labels: book.labels.clone(),
+            labels: (*book.labels).clone(),
             node_devices: node.map_or(book.devices, |node| node.physical_devices().count() as u32),
         }
     }

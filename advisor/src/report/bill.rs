@@ -1,5 +1,6 @@
 //! Divides a report's total into charges that add up to it.
 
+use std::borrow::Borrow;
 use std::collections::{BTreeMap, HashMap};
 
 use perstep_proto::v1::{Cause, Charge, ChargeKind};
@@ -15,9 +16,9 @@ const ACCOUNT_CHARGES: usize = 500;
 
 type Line = (Charge, Account);
 
-fn costliest_first(lines: impl Iterator<Item = (Charge, Vec<Account>)>) -> Vec<Line> {
-    let line = |(payer, parts): (Charge, Vec<Account>)| {
-        let account = Account::sum(parts.iter());
+fn costliest_first<A: Borrow<Account>>(lines: impl Iterator<Item = (Charge, Vec<A>)>) -> Vec<Line> {
+    let line = |(payer, parts): (Charge, Vec<A>)| {
+        let account = Account::sum(parts.iter().map(A::borrow));
         let cost = account.priced_cost();
         let charge = Charge {
             device_seconds: account.tally.seconds(),
@@ -45,13 +46,13 @@ pub fn charges(part: &Part<'_>, workloads: &[Workload<'_>]) -> Vec<Charge> {
     let names: HashMap<&str, String> =
         workloads.iter().map(|one| (one.judged.job.workload.as_str(), one.name())).collect();
     let jobs: HashMap<&str, _> = part.runs.iter().map(|run| (&*run.job.id, &run.job)).collect();
-    let mut groups: BTreeMap<_, Vec<Account>> = BTreeMap::new();
+    let mut groups: BTreeMap<_, Vec<&Account>> = BTreeMap::new();
     for (id, book) in &part.books.jobs {
         // A job whose record has expired is nobody's, but is still on the fleet's bill.
         let job = jobs.get(id.as_str());
         if job.is_some() || part.team.is_none() {
             let key = job.map(|job| (&job.account, &job.user, &job.workload, &job.accelerator));
-            groups.entry(key).or_default().push(book.account.clone());
+            groups.entry(key).or_default().push(&book.account);
         }
     }
     let mut lines = costliest_first(groups.into_iter().map(|(key, parts)| {

@@ -3,16 +3,15 @@
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
 use perstep_config::Policy;
-use perstep_proto::v1::{
-    Cause, Figure, Kind, Outcome, Recommendation, Report, Team, WorkloadSpend,
-};
+use perstep_proto::v1::{Figure, Kind, Outcome, Recommendation, Report, Team, WorkloadSpend};
 
 use super::bill;
 use super::part::{Part, by_cost, held_usage};
+use super::previous::Previous;
 use crate::advice::workload::{self, Workload};
 use crate::analysis::account::Account;
 use crate::analysis::books::Books;
-use crate::analysis::jobs::Jobs;
+use crate::analysis::job::Run;
 use crate::analysis::pricing;
 use crate::decisions::Sorted;
 use crate::outcomes;
@@ -21,18 +20,14 @@ use crate::period::{Period, millis, timestamp};
 /// How long the lists are. A mail must stay under the 102 kB at which Gmail cuts it off.
 pub const LISTED: usize = 10;
 const LISTED_ADVICE: usize = 20;
-/// Two periods are compared only where each has this much of the other's time.
-const ALIKE_TIME: f64 = 0.9;
-/// A period with less than this share of the next one's readings shows agents being rolled out,
-/// more likely than a fleet that has grown.
-const ALIKE_READINGS: f64 = 0.5;
 
 /// What a report is made of.
 pub struct Sources<'a> {
     pub books: &'a Books<'a>,
-    pub jobs: &'a Jobs,
-    /// The period of the same length just before, where there is a history.
-    pub previous: Option<(&'a Books<'a>, &'a Jobs)>,
+    /// All those in the books.
+    pub runs: &'a [Run<'a>],
+    /// The period of the same length just before, of the same team.
+    pub previous: &'a Previous,
     pub advice: &'a Sorted,
     pub outcomes: &'a [Outcome],
 }
@@ -47,14 +42,14 @@ pub fn time_zone(name: &str) -> Result<TimeZone, String> {
 
 pub fn make(sources: &Sources<'_>, team: Option<&Team>, zone: &TimeZone) -> Report {
     let books = sources.books;
-    let (part, policy) = (Part::new(books, sources.jobs, team), Policy::default());
-    let workloads = workload::group(books, &part.runs, &policy);
+    let (part, policy) = (Part::new(books, sources.runs, team), Policy::default());
+    let workloads = workload::group(books, part.runs.iter().copied(), &policy);
     let mut spends: Vec<WorkloadSpend> = workloads.iter().map(workload_spend).collect();
     spends.sort_by(|a, b| match (&a.usage, &b.usage) {
         (Some(a), Some(b)) => by_cost(a, b),
         _ => std::cmp::Ordering::Equal,
     });
-    let previous = comparable(sources).map(|(books, jobs)| Part::new(books, jobs, team).spend());
+    let previous = sources.previous.beside(books);
     let local = |ms: i64| {
         let time = Timestamp::from_millisecond(ms).unwrap_or(Timestamp::MAX);
         time.to_zoned_datetime(zone.clone()).strftime("%Y-%m-%dT%H:%M").to_string()
@@ -95,23 +90,6 @@ fn sum<'a>(figures: impl Iterator<Item = &'a Figure>, source: &str) -> Option<Fi
     Some(Figure { source: source.into(), ..outcomes::total(figures)? })
 }
 
-/// The previous period, or why it says nothing of this one. A team is judged by the fleet's data.
-fn comparable<'a>(sources: &Sources<'a>) -> Result<(&'a Books<'a>, &'a Jobs), &'static str> {
-    let heard = |books: &Books<'_>| books.observed.map_or(0.0, Period::seconds);
-    let read = |books: &Books<'_>| {
-        books.total.tally.seconds() - books.total.tally.seconds_of(Cause::NoData)
-    };
-    let (books, previous) = (sources.books, sources.previous.filter(|it| read(it.0) > 0.0));
-    let (earlier, jobs) = previous.ok_or("the period before has no data")?;
-    if Period::new(books.period.from, books.now).seconds() < ALIKE_TIME * books.period.seconds() {
-        return Err("this period is not over");
-    }
-    if heard(earlier) < ALIKE_TIME * heard(books) || read(earlier) < ALIKE_READINGS * read(books) {
-        return Err("the period before has much less data");
-    }
-    Ok((earlier, jobs))
-}
-
 fn workload_spend(workload: &Workload<'_>) -> WorkloadSpend {
     let job = &workload.judged.job;
     let account = Account::sum(workload.runs.iter().map(|run| &run.book.account));
@@ -140,16 +118,16 @@ fn is_fault(advice: &Recommendation) -> bool {
 
 fn add_advice(report: &mut Report, part: &Part<'_>, advice: &Sorted) {
     let ours = |advice: &&Recommendation| part.owns(&advice.user, &advice.account);
-    let in_force: Vec<Recommendation> =
-        advice.recommendations.iter().filter(ours).cloned().collect();
+    let in_force = Vec::from_iter(advice.recommendations.iter().filter(ours));
     let total = |figure: fn(&Recommendation) -> &Option<Figure>| {
-        sum(in_force.iter().flat_map(figure), "the advice in force")
+        sum(in_force.iter().copied().flat_map(figure), "the advice in force")
     };
     report.weekly_saving_usd = total(|it| &it.weekly_saving_usd);
     report.weekly_prepaid_freed_usd = total(|it| &it.weekly_prepaid_freed_usd);
     report.weekly_device_hours_freed = total(|it| &it.weekly_device_hours_freed);
     report.hidden_count = advice.hidden.iter().filter(ours).count() as u32;
-    (report.recommendations, report.recommendation_count) = first(LISTED_ADVICE, in_force);
+    report.recommendation_count = in_force.len() as u32;
+    report.recommendations = in_force.into_iter().take(LISTED_ADVICE).cloned().collect();
 
     let faults = advice.recommendations.iter().filter(|it| is_fault(it)).filter_map(|fault| {
         if ours(&fault) {

@@ -5,11 +5,13 @@ use std::collections::{BTreeMap, BTreeSet};
 use perstep_proto::v1::{Basis, Cause, Coverage, Figure, Grouping, Spend, Team, Usage};
 
 use crate::analysis::account::Account;
-use crate::analysis::books::{Books, NodeBook};
-use crate::analysis::job::{self, Run};
+use crate::analysis::books::{Books, JobBook, NodeBook};
+use crate::analysis::job::Run;
 use crate::analysis::jobs::Jobs;
+use crate::analysis::utilization::real_utilization;
 use crate::analysis::{figure, fleet};
 use crate::period::Period;
+use crate::records::JobRecord;
 
 /// A mean is as well known as its parts, but for this much of it: one small job whose figure is a
 /// guess should not relabel a measured fleet. Its range still widens the mean's.
@@ -19,7 +21,9 @@ pub struct Part<'a> {
     pub books: &'a Books<'a>,
     pub team: Option<&'a Team>,
     /// The costliest first.
-    pub runs: Vec<Run<'a>>,
+    pub runs: Vec<&'a Run<'a>>,
+    /// The same without their figures.
+    jobs: Vec<(&'a JobBook, &'a JobRecord)>,
     pub total: Account,
 }
 
@@ -52,28 +56,45 @@ pub fn by_cost(a: &Usage, b: &Usage) -> std::cmp::Ordering {
     cost(b).total_cmp(&cost(a)).then(b.device_seconds.total_cmp(&a.device_seconds))
 }
 
-fn belongs(team: Option<&Team>, user: &Option<String>, account: &Option<String>) -> bool {
-    let among = |names: &[String], name: &Option<String>| name.iter().any(|it| names.contains(it));
+fn belongs(team: Option<&Team>, user: Option<&String>, account: Option<&String>) -> bool {
+    let among = |names: &[String], name: Option<&String>| name.is_some_and(|it| names.contains(it));
     team.is_none_or(|team| among(&team.users, user) || among(&team.accounts, account))
 }
 
+fn has(team: Option<&Team>, job: &JobRecord) -> bool {
+    let holder = job.holder.as_ref();
+    let [user, account] = [holder.map(|it| &it.user), holder.map(|it| &it.account)];
+    belongs(team, user.filter(|it| !it.is_empty()), account.filter(|it| !it.is_empty()))
+}
+
 impl<'a> Part<'a> {
-    pub fn new(books: &'a Books<'a>, jobs: &'a Jobs, team: Option<&'a Team>) -> Self {
-        let mut runs = job::runs(books, jobs);
-        runs.retain(|run| belongs(team, &run.job.user, &run.job.account));
+    /// `runs` are all those in the books.
+    pub fn new(books: &'a Books<'a>, runs: &'a [Run<'a>], team: Option<&'a Team>) -> Self {
+        let runs = Vec::from_iter(runs.iter().filter(|run| has(team, run.record)));
+        let jobs = runs.iter().map(|run| (run.book, run.record)).collect();
+        Self { runs, ..Self::without_runs(books, jobs, team) }
+    }
+
+    /// One that is good for [`Self::spend`] alone.
+    pub fn without_runs(
+        books: &'a Books<'a>,
+        mut jobs: Vec<(&'a JobBook, &'a JobRecord)>,
+        team: Option<&'a Team>,
+    ) -> Self {
+        jobs.retain(|(_, job)| has(team, job));
         let total = match team {
-            Some(_) => Account::sum(runs.iter().map(|run| &run.book.account)),
+            Some(_) => Account::sum(jobs.iter().map(|(book, _)| &book.account)),
             None => books.total.clone(),
         };
-        Self { books, team, runs, total }
+        Self { books, team, runs: Vec::new(), jobs, total }
     }
 
     pub fn owns(&self, user: &Option<String>, account: &Option<String>) -> bool {
-        belongs(self.team, user, account)
+        belongs(self.team, user.as_ref(), account.as_ref())
     }
 
     pub fn nodes(&self) -> Vec<&'a NodeBook> {
-        let used: BTreeSet<_> = self.runs.iter().flat_map(|run| run.record.nodes.keys()).collect();
+        let used: BTreeSet<_> = self.jobs.iter().flat_map(|(_, job)| job.nodes.keys()).collect();
         let ours = |(id, _): &(&String, _)| self.team.is_none() || used.contains(id);
         self.books.nodes.iter().filter(ours).map(|(_, node)| node).collect()
     }
@@ -108,19 +129,19 @@ impl<'a> Part<'a> {
             usage: Some(Usage { device_count, ..held_usage(&self.total, "") }),
             prepaid_usd: prepaid_usd(&self.total),
             real_utilization: self.real_utilization(),
-            job_count: if self.team.is_some() { self.runs.len() } else { self.books.jobs.len() }
+            job_count: if self.team.is_some() { self.jobs.len() } else { self.books.jobs.len() }
                 as u32,
             node_count: nodes.len() as u32,
         }
     }
 
     fn real_utilization(&self) -> Option<Figure> {
-        let weighted = self.runs.iter().filter_map(|run| {
-            let tally = &run.book.account.tally;
-            let figure = run.job.real_utilization.as_ref().filter(|it| it.value.is_some())?;
+        let weighted = self.jobs.iter().filter_map(|(book, _)| {
+            let tally = &book.account.tally;
+            let figure = real_utilization(book).filter(|it| it.value.is_some())?;
             Some((figure, tally.seconds() - tally.seconds_of(Cause::NoData)))
         });
-        let weighted: Vec<(&Figure, f64)> = weighted.collect();
+        let weighted: Vec<(Figure, f64)> = weighted.collect();
         let seconds = Some(weighted.iter().map(|it| it.1).sum::<f64>()).filter(|it| *it > 0.0)?;
         let mean = |part: &dyn Fn(&Figure) -> f64| {
             weighted.iter().map(|(figure, weight)| part(figure) * weight).sum::<f64>() / seconds

@@ -26,8 +26,8 @@ fn report_of(ledgers: &Ledgers, prices: &PriceBook, team: Option<&Team>) -> Repo
     let advice = advice::for_fleet(&books, &runs, &Policy::default());
     let sources = Sources {
         books: &books,
-        jobs: &ledgers.jobs,
-        previous: Some((&earlier, &ledgers.jobs)),
+        runs: &runs,
+        previous: &Previous::of(&earlier, &ledgers.jobs, &[team])[0],
         advice: &Decisions::default().sort(advice, &runs, now),
         outcomes: &[],
     };

@@ -8,10 +8,11 @@ use proptest::collection::{btree_set, vec};
 use proptest::prelude::*;
 use tempfile::TempDir;
 
-use super::Store;
 use super::sled::SledStore;
+use super::{Detail, Store};
 use crate::api::Queries;
 use crate::period::{DAY, HOUR, Period, timestamp};
+use crate::records::NodeHour;
 use crate::scenario::*;
 use crate::summariser::Summariser;
 
@@ -108,6 +109,29 @@ fn the_store_and_the_one_shot_commands_give_the_same_figures() {
     assert_eq!((jobs.len(), jobs[0].device_count, jobs[0].iterations), (1, Some(4), Some(208.0)));
     assert_near(value(&jobs[0].data_stall), 0.25);
     assert_near(seconds_of(&jobs[0].ledger, Cause::Startup), 4.0 * 910.0);
+}
+
+#[test]
+fn the_fleets_ledgers_come_in_order_with_all_that_is_needed_of_them() {
+    let advisor = Advisor::new();
+    let store = &advisor.take(&two_nodes()).store;
+    let mut all = Vec::new();
+    store.ledgers(hours(3), None, &mut |ledger| all.push(ledger)).unwrap();
+    assert_eq!(all.len(), 4);
+    for needed in [Detail::Whole, Detail::Ranks, Detail::Sums] {
+        let part = |mut ledger: NodeHour| {
+            if !matches!(needed, Detail::Whole) {
+                (ledger.analysis_version, ledger.weight, ledger.conditions) = (0, 0, Vec::new());
+            }
+            if matches!(needed, Detail::Sums) {
+                ledger.entries.iter_mut().for_each(|entry| entry.ranks.clear());
+            }
+            ledger
+        };
+        let mut read = Vec::new();
+        store.fleet_ledgers(hours(3), needed, &mut |it| read.push(part(it.clone()))).unwrap();
+        assert_eq!(read, Vec::from_iter(all.iter().cloned().map(part)), "{needed:?}");
+    }
 }
 
 #[test]

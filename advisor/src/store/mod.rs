@@ -5,6 +5,8 @@
 
 pub mod sled;
 
+use std::collections::BTreeSet;
+
 use anyhow::Result;
 use perstep_config::Retention;
 use perstep_proto::v1::Batch;
@@ -48,6 +50,16 @@ pub struct Backlog {
 pub struct Stale {
     pub hour_ms: i64,
     pub node_id: String,
+}
+
+/// How much of each ledger a reader needs.
+#[derive(Clone, Copy, Debug)]
+pub enum Detail {
+    Whole,
+    /// Its hour, its node and its entries.
+    Ranks,
+    /// The same, without the entries' ranks.
+    Sums,
 }
 
 /// Calls block, so they belong on blocking threads. Any of them may run at once, except that
@@ -96,12 +108,25 @@ pub trait Store: Send + Sync {
         visit: &mut dyn FnMut(NodeHour),
     ) -> Result<()>;
 
+    /// Visits all nodes' ledgers as [`Self::ledgers`] does, and may leave out what is not needed.
+    fn fleet_ledgers(
+        &self,
+        period: Period,
+        _needed: Detail,
+        visit: &mut dyn FnMut(&NodeHour),
+    ) -> Result<()> {
+        self.ledgers(period, None, &mut |ledger| visit(&ledger))
+    }
+
     fn node(&self, id: &str) -> Result<Option<NodeRecord>>;
 
     fn nodes(&self) -> Result<Vec<NodeRecord>>;
 
     /// The jobs whose ids begin with `prefix`.
     fn jobs(&self, prefix: &str) -> Result<Vec<JobRecord>>;
+
+    /// The ids of the job records whose [`JobRecord::workload`] is one of these.
+    fn runs(&self, workloads: &BTreeSet<String>) -> Result<BTreeSet<String>>;
 
     /// The ids of the job records of a [`JobRecord::meeting`] whose lives touch `period`.
     fn at_meeting(&self, meeting: &str, period: Period) -> Result<Vec<String>>;

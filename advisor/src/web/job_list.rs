@@ -15,6 +15,7 @@ use crate::html::figure::{brief, or_unknown};
 use crate::html::ledger;
 use crate::period::{millis, seconds};
 use crate::render::job::{self as text, short_id};
+use crate::store::Detail;
 use crate::words::{count, duration, percent, usd};
 
 const COLUMNS: [Column<Job>; 10] = [
@@ -92,9 +93,9 @@ const COLUMNS: [Column<Job>; 10] = [
 
 pub async fn page(State(api): State<Api>, asked: Asked) -> Result<Page, Failure> {
     let page = api.query(move |queries| {
-        let books = queries.books(asked.period, None)?;
+        let books = queries.fleet_books(asked.period, Detail::Ranks)?;
         let records = queries.records(&books)?;
-        let mut jobs: Vec<Job> = job::runs(&books, &records).into_iter().map(|run| listed(run.job)).collect();
+        let mut jobs: Vec<Job> = job::costliest(&books, &records).into_iter().map(|(book, record)| listed(job::brief(book, record))).collect();
         let (all, simulated) = (jobs.len(), jobs.iter().any(|job| job.simulated));
         jobs.retain(|job| asked.finds(texts(job)));
         let found = jobs.len();

@@ -18,6 +18,7 @@ use crate::html::figure::brief;
 use crate::html::ledger;
 use crate::period::{MINUTE, millis};
 use crate::render::fleet::{incidents, problems};
+use crate::store::Detail;
 use crate::words::{count, percent};
 
 /// A restart of the agent or the advisor is over well within this time.
@@ -116,7 +117,7 @@ const COLUMNS: [Column<Row>; 7] = [
 
 pub async fn page(State(api): State<Api>, asked: Asked) -> Result<Page, Failure> {
     let page = api.query(move |queries| {
-        let books = queries.books(asked.period, None)?;
+        let books = queries.fleet_books(asked.period, Detail::Sums)?;
         let mut rows: Vec<Row> = books.nodes.values().map(Row::new).collect();
         let shown = namesakes::names(books.nodes.values().flat_map(|one| &one.record.info));
         rows.iter_mut().for_each(|row| row.info.name = shown(&row.info));

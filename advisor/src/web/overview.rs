@@ -5,6 +5,7 @@ use maud::{Markup, html};
 use perstep_proto::v1::{
     Figure, Fleet, Grouping, ListOutcomesRequest, ListOutcomesResponse, Recommendation, Usage,
 };
+use tonic::Status;
 
 use super::asked::Asked;
 use super::failure::Failure;
@@ -13,7 +14,7 @@ use super::{outcomes, spend, usage};
 use crate::advice::scaled_up;
 use crate::analysis::fleet::fleet;
 use crate::analysis::pricing::lines_to_add;
-use crate::api::Api;
+use crate::api::{Api, Examined, Queries};
 use crate::html::figure::{brief, or_unknown, spread};
 use crate::html::{advice, card, ledger, prose, stat};
 use crate::period::Period;
@@ -26,39 +27,41 @@ const TOP_ACTIONS: usize = 3;
 const TOP_GROUPS: usize = 8;
 
 pub async fn page(State(api): State<Api>, asked: Asked) -> Result<Page, Failure> {
-    let page = api.query(move |queries| {
-        let mut books = queries.books(asked.period, None)?;
-        let records = queries.records(&books)?;
-        let has_teams = records.iter().flat_map(|job| &job.holder).any(|it| !it.account.is_empty());
-        let (by, team) =
-            if has_teams { (Grouping::Account, "Team") } else { (Grouping::User, "User") };
-        let fleet = fleet(&books, &records, by);
-        let total = fleet.total.clone().unwrap_or_default();
-        let under = html! {
-            (asked.span()) " · " (count(fleet.node_count, "node")) " · "
-            (count(total.device_count(), "device")) " · " (count(fleet.job_count, "job"))
-        };
-        let body = html! {
-            (heading("Overview", under, asked.periods()))
-            @if fleet.node_count == 0 { (usage::no_nodes(&asked)) } @else {
-                @let advice = queries.advice_in_force(&mut books)?.recommendations;
-                (stats(&total, &advice, books.observed.map_or(0.0, Period::seconds), &queries.outcomes(ListOutcomesRequest::default())?, &asked))
-                (actions(&advice, &asked))
-                @if total.device_seconds > 0.0 {
-                    (spend::card(&spend::slices(queries, &books)?))
-                    (card("Where the time went", ledger::table(&total.ledger, &total.cost_usd)))
-                    div.columns {
-                        (groups("Accelerator", &fleet.accelerators, &asked))
-                        (groups(team, &fleet.groups, &asked))
-                    }
-                }
-                (data(&fleet, &total, &asked))
-            }
-        };
-        let (title, section) = ("Overview".into(), Some(Section::Overview));
-        Ok(Page { since: asked.since(), title, section, simulated: fleet.simulated, body })
-    });
+    let page =
+        api.query(move |queries| queries.examine(asked.period, |all| of(queries, all, &asked)));
     Ok(page.await?)
+}
+
+fn of(queries: &Queries, examined: Examined<'_>, asked: &Asked) -> Result<Page, Status> {
+    let Examined { books, records, advice, outcomes, .. } = examined;
+    let advice = advice.recommendations;
+    let achieved = queries.outcomes_among(ListOutcomesRequest::default(), || Ok(outcomes))?;
+    let has_teams = records.iter().flat_map(|job| &job.holder).any(|it| !it.account.is_empty());
+    let (by, team) = if has_teams { (Grouping::Account, "Team") } else { (Grouping::User, "User") };
+    let fleet = fleet(books, records, by);
+    let total = fleet.total.clone().unwrap_or_default();
+    let under = html! {
+        (asked.span()) " · " (count(fleet.node_count, "node")) " · "
+        (count(total.device_count(), "device")) " · " (count(fleet.job_count, "job"))
+    };
+    let body = html! {
+        (heading("Overview", under, asked.periods()))
+        @if fleet.node_count == 0 { (usage::no_nodes(asked)) } @else {
+            (stats(&total, &advice, books.observed.map_or(0.0, Period::seconds), &achieved, asked))
+            (actions(&advice, asked))
+            @if total.device_seconds > 0.0 {
+                (spend::card(&spend::slices(books)))
+                (card("Where the time went", ledger::table(&total.ledger, &total.cost_usd)))
+                div.columns {
+                    (groups("Accelerator", &fleet.accelerators, asked))
+                    (groups(team, &fleet.groups, asked))
+                }
+            }
+            (data(&fleet, &total, asked))
+        }
+    };
+    let (title, section) = ("Overview".into(), Some(Section::Overview));
+    Ok(Page { since: asked.since(), title, section, simulated: fleet.simulated, body })
 }
 
 fn stats(

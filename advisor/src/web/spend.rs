@@ -5,17 +5,16 @@
 
 use maud::{Markup, html};
 use perstep_proto::v1::{Cause, LedgerRow};
-use tonic::Status;
 
+use crate::analysis::account::Account;
 use crate::analysis::books::Books;
-use crate::api::Queries;
 use crate::html::cause::{self, CAUSES};
 use crate::html::ledger;
 use crate::period::{DAY, HOUR, Period, WEEK, timestamp};
 use crate::render::moment;
 use crate::words::{number, usd};
 
-/// Each slice reads the list of nodes again, and more would be too thin on a phone.
+/// More would be too thin on a phone.
 const MOST_SLICES: i64 = 32;
 const MOST_LABELS: i64 = 8;
 const UNITS: [i64; 8] = [HOUR, 3 * HOUR, 6 * HOUR, 12 * HOUR, DAY, 2 * DAY, 4 * DAY, WEEK];
@@ -32,13 +31,16 @@ fn unit(period: Period, most: i64) -> i64 {
 }
 
 /// The books' period in slices, from when the first node was heard until now.
-pub fn slices(queries: &Queries, books: &Books<'_>) -> Result<Vec<Slice>, Status> {
+pub fn slices(books: &Books<'_>) -> Vec<Slice> {
     let lives = books.nodes.values().filter_map(|node| node.record.life());
     let first = lives.map(|life| life.from).min().unwrap_or(books.period.from);
     let Some(whole) = books.period.overlap(Period::new(first, books.now)) else {
-        return Ok(Vec::new());
+        return Vec::new();
     };
-    let slice = |time| Ok(Slice { time, ledger: queries.books(time, None)?.total.ledger() });
+    let slice = |time: Period| {
+        let Period { from, to } = time.widened(HOUR);
+        Slice { time, ledger: Account::sum(books.hours.range(from..to).map(|it| it.1)).ledger() }
+    };
     whole
         .units(unit(whole, MOST_SLICES))
         .filter_map(|part| part.overlap(whole))

@@ -1,5 +1,7 @@
 //! Finds the devices that ran slower than they should have, and by how much.
 
+use std::collections::HashMap;
+
 use perstep_config::catalog;
 use perstep_proto::v1::Basis;
 
@@ -75,7 +77,22 @@ const PEER_NODES: usize = 16;
 
 /// The devices that a restraint slowed. With none named, those that lagged their peers anyway.
 pub fn slowdowns<'a>(site: &'a Site<'_>, restraint: Restraint) -> Vec<Slowdown<'a>> {
-    site.devices().into_iter().filter_map(|device| slowdown(site, device, restraint)).collect()
+    // A node may have had thousands of jobs, too many to search its devices for each in turn.
+    let mut fastest: HashMap<&str, f64> = HashMap::new();
+    let spells = site.node.conditions.values().flat_map(|device| &device.spells);
+    for spell in spells.filter(|_| restraint == Restraint::Unspecified) {
+        let known = fastest.entry(&spell.job_id).or_default();
+        *known = known.max(spell.mhz().unwrap_or(0.0));
+    }
+    let may_lag = |spell: &Spell| {
+        let clocks = spell.mhz().zip(fastest.get(spell.job_id.as_str()));
+        clocks.is_some_and(|(own, most)| own < (1.0 - SLOWER_UNEXPLAINED) * most)
+    };
+    let slow = |device: &'a Condition| {
+        let worth_asking = restraint != Restraint::Unspecified || device.spells.iter().any(may_lag);
+        worth_asking.then(|| slowdown(site, device, restraint))?
+    };
+    site.devices().into_iter().filter_map(slow).collect()
 }
 
 fn slowdown<'a>(site: &Site<'_>, device: &'a Condition, by: Restraint) -> Option<Slowdown<'a>> {

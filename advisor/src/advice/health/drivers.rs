@@ -24,7 +24,8 @@ fn naming(nodes: &[&str]) -> String {
 pub fn rule(workload: &Workload<'_>) -> Result<Finding, String> {
     let run = workload.judged;
     let mut by_version: BTreeMap<&str, Vec<&str>> = BTreeMap::new();
-    for (id, version) in &run.book.drivers {
+    for seat in run.book.seats.iter().filter(|seat| !seat.driver.is_empty()) {
+        let (id, version) = (&seat.node_id, &seat.driver);
         let info = workload.books.nodes.get(id).and_then(|node| node.record.info.as_ref());
         // A node that has changed its driver since is no longer part of the mix.
         if let Some(info) = info.filter(|info| info.driver_version == *version) {

@@ -53,7 +53,7 @@ pub fn in_lockstep(run: &Run<'_>) -> bool {
     match run.job.launcher() {
         _ if run.job.serves => false,
         Launcher::Process | Launcher::Torchrun | Launcher::Tpu => true,
-        _ => run.book.ranks.values().any(|(_, rank)| rank.rank.is_some_and(|rank| rank > 0)),
+        _ => run.book.ranks().any(|(_, rank)| rank.rank.is_some_and(|rank| rank > 0)),
     }
 }
 

@@ -14,14 +14,14 @@ mod power;
 pub mod xid;
 pub mod xid_codes;
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 
 use perstep_proto::v1::{Effort, Kind};
 
 use super::{Consequences, Finding};
 use crate::analysis::books::{Books, NodeBook};
 use crate::analysis::job::Run;
-use crate::records::Condition;
+use crate::records::{Condition, Restraint};
 use loss::{Drag, Loss, Losses};
 
 type Rule = fn(&Site<'_>) -> Option<Fault>;
@@ -34,6 +34,7 @@ struct Site<'a> {
     runs: &'a Runs<'a>,
 }
 
+#[derive(Default)]
 struct Runs<'a> {
     by_id: HashMap<&'a str, &'a Run<'a>>,
     by_workload: HashMap<&'a str, Vec<&'a Run<'a>>>,
@@ -62,7 +63,7 @@ pub fn findings<'a>(
     runs: &[Run<'_>],
     left: impl Fn(&Run<'_>) -> f64,
 ) -> Vec<(&'a str, Finding)> {
-    let mut index = Runs { by_id: HashMap::new(), by_workload: HashMap::new() };
+    let mut index = Runs::default();
     for run in runs {
         index.by_id.insert(&run.job.id, run);
         index.by_workload.entry(&run.job.workload).or_default().push(run);
@@ -98,6 +99,21 @@ pub fn findings<'a>(
         (id, finding)
     };
     faults.into_iter().map(finding).collect()
+}
+
+/// The ids of the nodes that show any sign of a fault in books that hold only some of their hours.
+pub fn suspects(books: &Books<'_>) -> BTreeSet<String> {
+    let runs = &Runs::default();
+    let troubled = |device: &Condition| {
+        !device.incidents.is_empty()
+            || device.spells.iter().any(|spell| spell.restraint() != Restraint::Unspecified)
+    };
+    let suspect = |node: &NodeBook| {
+        let site = Site { books, node, runs };
+        node.conditions.values().any(troubled) || RULES.iter().any(|rule| rule(&site).is_some())
+    };
+    let read = books.nodes.iter().filter(|(_, node)| !node.conditions.is_empty());
+    read.filter(|(_, node)| suspect(node)).map(|(id, _)| id.clone()).collect()
 }
 
 /// A fault can take a node down, so it counts until it has been silent for this long.

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use perstep_config::catalog::{self, Family};
+use perstep_config::catalog::Family;
 use perstep_config::prices::{Origin, Provider, Quote, Terms};
 
 use super::present::Present;
@@ -37,7 +37,7 @@ pub fn deals(present: &Present<'_>, to: Setup) -> Vec<Deal> {
     if present.prepaid {
         return in_the_fleet(present, to).into_iter().collect();
     }
-    let (home, labels) = (home(present), &workload.judged.book.labels);
+    let (home, labels) = (home(present), &*workload.judged.book.labels);
     let own = quote(present, to, home, labels).filter(|quote| quote.origin.is_own());
     let mut quotes = Vec::new();
     let allowed = |provider: &Provider| match &workload.policy.providers {
@@ -133,26 +133,13 @@ fn quote(
 
 /// Prices a model as the fleet's dearest nodes of it are priced, if there are enough of it.
 fn in_the_fleet(present: &Present<'_>, to: Setup) -> Option<Deal> {
-    let books = present.workload.books;
-    books.accelerators.get(&to.model.name)?;
     let (mut devices, mut dearest) = (0, None::<Quote>);
-    let mut spellings: BTreeMap<&str, bool> = BTreeMap::new();
-    for node in books.nodes.values().map(|node| &node.record) {
-        let of_model = node.physical_devices().filter(|device| {
-            let named = || catalog::find(&device.model) == Some(to.model);
-            *spellings.entry(&device.model).or_insert_with(named)
-        });
-        let here = of_model.count() as u32;
-        if here < to.count.min(SMALLEST_NODE) {
-            continue;
-        }
-        let heard = node.life().is_some_and(|life| life.to >= books.current_from());
-        let Some(info) = node.info.as_ref().filter(|_| heard) else { continue };
-        let provider = info.provider.parse().ok().or(books.prices.provider);
-        let quote = quote(present, to, provider, &info.labels);
+    let kinds = present.workload.books.stock().get(to.model.name.as_str())?;
+    for (kind, nodes) in kinds.iter().filter(|it| it.0.devices >= to.count.min(SMALLEST_NODE)) {
+        let quote = quote(present, to, kind.provider, &kind.labels);
         // Renting a device while a prepaid one stands idle saves nothing.
         let Some(quote) = quote.filter(|quote| quote.terms.is_prepaid()) else { continue };
-        devices += here;
+        devices += kind.devices * nodes;
         dearest = dearest.filter(|known| known.usd_per_hour >= quote.usd_per_hour).or(Some(quote));
     }
     deal(present, to, dearest.filter(|_| devices >= to.count)?, home(present))

@@ -48,7 +48,7 @@ fn advise_with(machines: &[Machine], earlier: &[Machine], config: &str) -> Advic
     let of = |machines: &[Machine]| ledgers(machines.iter().flat_map(Machine::batches).map(sized));
     let (ledgers, prices) = (of(machines), config.price_book());
     let mut books = ledgers.books(&prices);
-    books.recall(&ledgers.jobs, &of(earlier).jobs);
+    books.recall(of(earlier).jobs.iter());
     advice::for_jobs(&books, &job::runs(&books, &ledgers.jobs), &config.policy())
 }
 

@@ -1,17 +1,19 @@
-//! Everything that a job's page shows, from one reading of the job's ledgers and one of the week.
+//! Everything that a job's page shows, from one reading of the job's ledgers and one of its
+//! workload's.
 
 use perstep_proto::v1::{CompareRequest, CompareResponse, Job};
 use tonic::Status;
 
 use super::queries::{Queries, internal};
-use crate::advice::{self, workload};
+use super::workload::week_of;
+use crate::advice::workload;
 use crate::analysis::books::Books;
 use crate::analysis::jobs::Jobs;
 use crate::analysis::timeline::{self, Plotter, Timeline};
 use crate::analysis::{LONG_IDLE, job};
 use crate::compare;
 use crate::decisions::Sorted;
-use crate::period::{DAY, HOUR, MINUTE, Period, WEEK};
+use crate::period::{DAY, HOUR, MINUTE, Period};
 use crate::records::{JobRecord, NodeHour, StepTally};
 use crate::summariser::job_records;
 
@@ -105,11 +107,9 @@ impl Queries {
             !fine.stretches.is_empty() && fine.device_seconds() >= WHOLE * hourly.device_seconds()
         });
 
-        let now_ms = self.now_ms.max(record.last_ms + 1);
-        let end = if record.last_ms > now_ms - WEEK { now_ms } else { record.last_ms + 1 };
-        let (week, records) = self.workload_books(Period::new(end - WEEK, end), record)?;
-        let runs = job::runs(&week, &records);
-        let advice = advice::for_jobs(&week, &runs, &self.policy);
+        let until_ms = self.now_ms.max(record.last_ms + 1);
+        let (week, records) = self.workload_books(week_of(record, until_ms), record)?;
+        let runs = job::brief_runs(&week, &records);
         let judged = runs.iter().find(|run| run.job.id == record.id);
         let comparison = match workload::group(&week, &runs, &self.policy).pop().zip(judged) {
             Some((mut workload, judged)) => {
@@ -119,9 +119,7 @@ impl Queries {
             None => Err("it has no ledger in its last week".into()),
         };
 
-        let mut others: Vec<&JobRecord> =
-            records.iter().chain(week.other_runs.values().flatten()).collect();
-        others.retain(|other| other.id != record.id);
+        let mut others = Vec::from_iter(records.iter().filter(|other| other.id != record.id));
         others.sort_by_key(|other| (other.first_ms - record.first_ms).abs());
         let more_runs = others.len().saturating_sub(OTHER_RUNS);
         others.truncate(OTHER_RUNS);
@@ -133,7 +131,7 @@ impl Queries {
             job: run.job,
             hourly,
             fine,
-            advice: self.decisions()?.sort(advice, &runs, self.now_ms),
+            advice: self.workload_advice(&week, &runs)?,
             comparison,
             other_runs: other_runs.collect::<Result<_, _>>()?,
             more_runs,

@@ -11,6 +11,7 @@ mod blocks;
 mod codec;
 mod database;
 mod export;
+mod fleet_ledgers;
 mod format;
 #[cfg(test)]
 pub mod fuzz;
@@ -25,8 +26,9 @@ mod shelf;
 mod summaries;
 mod tally;
 mod tier;
+mod workloads;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicI64, Ordering};
@@ -40,14 +42,14 @@ pub use self::codec::unpack;
 use self::head::Heads;
 use self::shelf::{Changes, Key, Shelf};
 use self::tier::Tier;
-use super::{Backlog, Encoded, Stale, Store};
+use super::{Backlog, Detail, Encoded, Stale, Store};
 use crate::analysis::evidence::NodeMinute;
 use crate::analysis::facts;
 use crate::period::{DAY, Period};
 use crate::records::item::Kind;
 use crate::records::{Facts, JobRecord, NodeHour, NodeRecord, Sighting};
 
-/// The records in `meta`, beside the catalog of blocks.
+/// The records in `meta`, beside the catalog of blocks and the index of workloads.
 const JOB: u8 = b'j';
 const MEETING: u8 = b'm';
 const NODE: u8 = b'n';
@@ -145,6 +147,7 @@ impl SledStore {
         self.meta.scan(&Key::new(JOB), &Key::new(JOB).end(), |_, job: JobRecord| {
             if job.last_ms < cutoff_ms {
                 changes.remove(Key::new(JOB).text(&job.id));
+                changes.remove(workloads::key(&job));
                 meeting_key(&job).into_iter().for_each(|key| changes.remove(key));
             }
             Ok(())
@@ -197,6 +200,7 @@ impl Store for SledStore {
         let mut changes = Changes::default();
         nodes.iter().for_each(|node| changes.put(Key::new(NODE).text(node.id()), node));
         for job in jobs {
+            workloads::update(&self.meta, job, &mut changes)?;
             changes.put(Key::new(JOB).text(&job.id), job);
             if let Some(key) = meeting_key(job) {
                 let Period { from: from_ms, to: to_ms } = job.life();
@@ -235,6 +239,16 @@ impl Store for SledStore {
         losses::refuse(&self.folder, "ledgers")
     }
 
+    fn fleet_ledgers(
+        &self,
+        period: Period,
+        needed: Detail,
+        visit: &mut dyn FnMut(&NodeHour),
+    ) -> Result<()> {
+        fleet_ledgers::visit(&self.ledgers, period, needed, visit)?;
+        losses::refuse(&self.folder, "ledgers")
+    }
+
     fn node(&self, id: &str) -> Result<Option<NodeRecord>> {
         self.meta.get(&Key::new(NODE).text(id))
     }
@@ -245,6 +259,10 @@ impl Store for SledStore {
 
     fn jobs(&self, prefix: &str) -> Result<Vec<JobRecord>> {
         self.meta.all(&Key::new(JOB).beginning(prefix))
+    }
+
+    fn runs(&self, workloads: &BTreeSet<String>) -> Result<BTreeSet<String>> {
+        workloads::runs(&self.meta, workloads)
     }
 
     fn at_meeting(&self, meeting: &str, period: Period) -> Result<Vec<String>> {
@@ -307,7 +325,8 @@ impl Store for SledStore {
         }
         // Retention comes first and waits on nothing, since it is what makes room.
         let (expired, sealed) = (self.expire(now_ms, retention), self.seal(now_ms));
+        let indexed = workloads::complete(&self.meta);
         tracing::debug!("the store has had its upkeep");
-        expired.and(sealed)
+        expired.and(sealed).and(indexed)
     }
 }

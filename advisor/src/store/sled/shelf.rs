@@ -222,10 +222,17 @@ impl Shelf {
             }
             None => Ok(()),
         };
-        let (mut current, mut bytes) = (Vec::new(), Vec::new());
+        let (mut current, mut bytes, mut unnoted) = (Vec::new(), Vec::new(), 0);
         let opened = self.database.opened()?;
         for item in opened.db.range(&from.0[..]..&to.0[..]) {
             let (key, value) = opened.check(item).with_context(|| self.fault("read"))?;
+            // sled evicts nothing until it has noted 16,384 uses of pages, and a scan counts as one
+            // use of each. A use for every part's worth keeps that to tens of megabytes, not hundreds.
+            unnoted += value.len();
+            if unnoted >= PART_BYTES {
+                unnoted -= PART_BYTES;
+                opened.check(opened.db.contains_key(&key)).with_context(|| self.fault("read"))?;
+            }
             let (key, _part) = key.split_last_chunk::<4>().with_context(|| self.fault("decode"))?;
             if key != current {
                 finish(&current, &bytes)?;

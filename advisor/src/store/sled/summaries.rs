@@ -30,12 +30,12 @@ fn minute_key(node_id: &str, start_ms: i64) -> Key {
     Key::new(MINUTE).text(node_id).number(start_ms)
 }
 
-fn ledger_key(hour_ms: i64) -> Key {
+pub fn ledger_key(hour_ms: i64) -> Key {
     Key::new(LEDGER).number(hour_ms)
 }
 
 /// The existing partitions that `period` touches.
-fn touched(tier: &Tier, length: i64, period: Period) -> impl Iterator<Item = i64> {
+pub fn touched(tier: &Tier, length: i64, period: Period) -> impl Iterator<Item = i64> {
     let touches =
         move |id: &i64| Period::new(id * length, (id + 1) * length).overlap(period).is_some();
     tier.ids().into_iter().filter(touches)
