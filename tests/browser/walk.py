@@ -112,7 +112,7 @@ def demo(perstep: str) -> Iterator[str]:
             for line in process.stderr:
                 said += line
                 address = re.search(r"(127\.0\.0\.1:\d+)", said)
-                if address and re.search("Serving|Ctrl-C", said):
+                if address and "Ctrl-C" in said:
                     threading.Thread(target=process.stderr.read, daemon=True).start()
                     yield f"http://{address[1]}"
                     return
