@@ -93,6 +93,8 @@ spec:
             - {name: credentials, mountPath: /run/perstep/credentials, readOnly: true}
             - {name: state, mountPath: /var/lib/perstep-agent}
             - {name: logs, mountPath: /var/log/pods, readOnly: true}
+            # The names of its links tell which container a process is in.
+            - {name: containers, mountPath: /var/log/containers, readOnly: true}
             # The folder, since the kubelet makes the socket anew when it restarts.
             - {name: pod-resources, mountPath: /var/lib/kubelet/pod-resources, readOnly: true}
       volumes:
@@ -102,4 +104,5 @@ spec:
         # The node's id and the spool outlive the pod.
         - {name: state, hostPath: {path: /var/lib/perstep-agent, type: DirectoryOrCreate}}
         - {name: logs, hostPath: {path: /var/log/pods, type: Directory}}
+        - {name: containers, hostPath: {path: /var/log/containers, type: Directory}}
         - {name: pod-resources, hostPath: {path: /var/lib/kubelet/pod-resources, type: Directory}}
