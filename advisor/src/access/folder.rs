@@ -10,6 +10,7 @@ use std::{fs, io, thread};
 
 use anyhow::{Context, Result, anyhow, ensure};
 use perstep_agent::clock::wall_ms;
+use perstep_proto::transport;
 use tokio::sync::watch;
 use tokio_rustls::rustls::pki_types::pem::PemObject;
 use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer};
@@ -20,7 +21,7 @@ use tokio_rustls::rustls::{self, RootCertStore};
 use super::certificate::Certificate;
 use super::keyring::Keyring;
 use super::tokens;
-use crate::outbound::{authorities, cryptography};
+use crate::outbound::cryptography;
 
 pub const TOKENS: &str = "tokens";
 pub const CERTIFICATE: &str = "tls.crt";
@@ -49,7 +50,8 @@ impl File {
     }
 
     fn certificates(&self) -> Result<(Vec<CertificateDer<'static>>, Vec<Certificate>)> {
-        let found = authorities(&self.path)?;
+        let found =
+            transport::certificates(&self.path, self.bytes()?).map_err(anyhow::Error::msg)?;
         let parsed: Result<_> = found.iter().map(|der| Certificate::parse(der)).collect();
         Ok((found, parsed.with_context(|| self.path.display().to_string())?))
     }

@@ -50,8 +50,7 @@ pub fn needed(request: &Request) -> Option<Role> {
     let path = request.uri().path();
     if !web::is_grpc(request) {
         let reads = matches!(*request.method(), Method::GET | Method::HEAD);
-        let known = path == "/metrics" || web::is_dashboard(path);
-        return Some(if reads && known { Role::Read } else { Role::Admin });
+        return Some(if reads { Role::Read } else { Role::Admin });
     }
     Some(match path.strip_prefix('/').and_then(|path| path.split_once('/')).unwrap_or_default() {
         ("grpc.health.v1.Health", "Check") => return None,

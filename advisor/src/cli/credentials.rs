@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use anyhow::Result;
+use anyhow::{Result, anyhow};
 use perstep_config::AdvisorConfig;
 use tokio_rustls::rustls::pki_types::ServerName;
 
@@ -42,9 +42,8 @@ pub enum Command {
         /// The folder that `create` made
         dir: PathBuf,
         /// What it was called; DIR/advisor/tokens lists the tokens
-        #[arg(value_parser = name)]
         name: String,
-        /// The certificate, if `issue` did not make it
+        /// Withdraw only the client certificate in FILE, which `issue` did not make
         #[arg(long, value_name = "FILE")]
         certificate: Option<PathBuf>,
     },
@@ -107,8 +106,16 @@ pub fn run(command: Command) -> Result<()> {
             )
         }
         Command::Revoke { dir, name, certificate } => {
-            Fleet::open(&dir)?.revoke(&name, certificate.as_deref())?;
-            format!("Revoked {name}.\n{}", changed(&dir, "tokens"))
+            // Not left to clap, which would repeat a token that was given in place of its name.
+            self::name(&name).map_err(|rule| anyhow!("that is not a credential's name; {rule}"))?;
+            let fleet = Fleet::open(&dir)?;
+            let revoked = match certificate {
+                Some(file) => {
+                    format!("the certificate of {:?}", fleet.revoke_file(&name, &file)?.name)
+                }
+                None => fleet.revoke(&name).map(|()| name)?,
+            };
+            format!("Revoked {revoked}.\n{}", changed(&dir, "tokens"))
         }
         Command::Renew { dir, host } => {
             let made = Fleet::open(&dir)?.renew(&host)?;

@@ -56,12 +56,6 @@ pub fn routes(api: Api) -> Router {
         .with_state(api)
 }
 
-/// Whether `path` lies in a part of the dashboard.
-pub fn is_dashboard(path: &str) -> bool {
-    let first = path.split('/').nth(1);
-    first == Some("assets") || layout::SECTIONS.iter().any(|(_, path, _)| path.get(1..) == first)
-}
-
 pub fn is_grpc(request: &Request) -> bool {
     let kind = request.headers().get(header::CONTENT_TYPE);
     request.version() == Version::HTTP_2

@@ -10,6 +10,8 @@ use super::{KEEPALIVE_INTERVAL, KEEPALIVE_TIMEOUT};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 const HTTPS_PORT: u16 = 443;
+/// So many hex digits in a row are a token that was typed in the wrong place.
+const TOKEN_DIGITS: usize = 32;
 
 /// An address that cannot be connected to. It repeats none that may hold a secret.
 #[derive(Debug, thiserror::Error)]
@@ -88,7 +90,10 @@ fn may_hold_secret(text: &str) -> bool {
 }
 
 fn refusal(text: &str, cause: &str, forms: &str) -> AddressError {
-    let shown = if may_hold_secret(text) { "this".into() } else { format!("\"{text}\"") };
+    let is_token =
+        text.split(|c: char| !c.is_ascii_hexdigit()).any(|run| run.len() >= TOKEN_DIGITS);
+    let shown =
+        if may_hold_secret(text) || is_token { "this".into() } else { format!("\"{text}\"") };
     AddressError(format!("{shown} is not a usable address: {cause}; write it as {forms}"))
 }
 
@@ -138,6 +143,8 @@ mod tests {
             let message = Address::parse(text, true).err().unwrap().0;
             assert!(!message.contains("s3cret"), "{message}");
         }
+        let token = format!("perstep_{}", "9f".repeat(32));
+        assert!(!Address::parse(&token, true).err().unwrap().0.contains("9f9f"));
     }
 
     #[test]

@@ -118,8 +118,8 @@ fn pages_and_metrics_need_a_read_token_and_the_log_has_no_secret_and_no_flood() 
         200,
         "--advisor https://advisor.example --credentials",
     );
-    assert_answer(&advisor.get("/nowhere", "nobody"), 401, "needs the admin role");
-    assert_answer(&advisor.get("/nowhere", "admin"), 404, "no page");
+    assert_answer(&advisor.get("/nowhere", "nobody"), 401, "needs the read role");
+    assert_answer(&advisor.get("/nowhere", "read"), 404, "no page");
 
     let log = advisor.process.output();
     assert_eq!(log.matches("refused a request from 127.0.0.1").count(), 2, "{log}");

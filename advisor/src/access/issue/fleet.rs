@@ -3,7 +3,7 @@
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 
 use super::authority::Authority;
 use super::files::{ensure_absent, first_certificate, new_folder, read, replace};
@@ -106,26 +106,46 @@ impl Fleet {
         Ok((pair.facts, is_new))
     }
 
-    /// Revokes the tokens called `name`, and the certificate that was issued so or is in `file`.
-    pub fn revoke(self, name: &str, file: Option<&Path>) -> Result<()> {
+    /// Revokes the tokens called `name`, and the certificate that was issued so.
+    pub fn revoke(self, name: &str) -> Result<()> {
         let is_it = |entry: &Entry| entry.name == name && entry.role.is_some();
         let kept = self.entries().filter(|(_, entry)| !entry.as_ref().is_some_and(is_it));
-        let mut lines: String = kept.map(|(line, _)| line).collect();
-        let record = Some(self.record(name)).filter(|record| record.exists());
-        if let Some(path) = file.or(record.as_deref()) {
-            let digest = first_certificate(path)?.key;
-            if !self.entries().any(|(_, entry)| entry.is_some_and(|it| it.digest == digest)) {
-                lines += &Entry { role: None, name: name.into(), digest }.line();
-            }
-        } else if lines == self.lines {
-            bail!(
-                "{} lists no token called {name:?}, and {} has no record of such a certificate; for \
-                 one from elsewhere, give --certificate FILE",
-                self.advisor.join(TOKENS).display(),
-                self.root.join(AUTHORITY).display()
-            );
+        let lines: String = kept.map(|(line, _)| line).collect();
+        let record = self.record(name);
+        if record.exists() {
+            return self.bar(lines, name, &first_certificate(&record)?);
         }
+        ensure!(
+            lines != self.lines,
+            "{} lists no token of that name, and {} has no record of such a certificate; for one \
+             from elsewhere, give --certificate FILE",
+            self.advisor.join(TOKENS).display(),
+            self.root.join(AUTHORITY).display()
+        );
         replace(&self.advisor, TOKENS, if lines.is_empty() { HEADING } else { &lines }, TOKENS)
+    }
+
+    /// Revokes the client certificate in `file` and nothing else, and lists it as `name`.
+    pub fn revoke_file(self, name: &str, file: &Path) -> Result<Certificate> {
+        let certificate = first_certificate(file)?;
+        ensure!(
+            certificate.role.is_some(),
+            "{} begins with the certificate of {:?}, which has no role and so is no client's; \
+             give the client's {CERTIFICATE}. To withdraw an authority, take it out of {CLIENTS}",
+            file.display(),
+            certificate.name
+        );
+        self.bar(self.lines.clone(), name, &certificate)?;
+        Ok(certificate)
+    }
+
+    /// Writes `lines` as the tokens, with one that bars the certificate.
+    fn bar(&self, mut lines: String, name: &str, certificate: &Certificate) -> Result<()> {
+        let digest = certificate.key;
+        if !self.entries().any(|(_, entry)| entry.is_some_and(|it| it.digest == digest)) {
+            lines += &Entry { role: None, name: name.into(), digest }.line();
+        }
+        replace(&self.advisor, TOKENS, &lines, TOKENS)
     }
 
     /// Gives the advisor a new key and certificate, for `hosts` or else those that it has.

@@ -37,11 +37,11 @@ fn edits_made_at_once_are_all_kept_with_the_comments_and_the_mode_of_the_file() 
                 .spawn(move || made.fleet().issue_token(&format!("n{node}"), Role::Agent).unwrap());
         }
     });
-    made.fleet().revoke("agent", None).unwrap();
+    made.fleet().revoke("agent").unwrap();
     let text = made.read("advisor/tokens");
     assert_eq!((tokens::parse(&path, &text).unwrap().len(), mode(path)), (10, 0o640));
     says(text, "# no line end\n");
-    says(made.fleet().revoke("agent", None).unwrap_err().to_string(), "no token called");
+    says(made.fleet().revoke("agent").unwrap_err().to_string(), "no token of that name");
 }
 
 #[test]
@@ -52,9 +52,12 @@ fn a_certificate_from_elsewhere_is_revoked_by_its_file() {
     made.fleet().issue_certificate("own", Role::Agent).unwrap();
     let push = |chain: Vec<_>| verdict(&made.gate(), Some(&chain), &call(PUSH, &[]));
     says(push(other.chain("node")), "admitted");
+    let wrong_file = made.fleet().revoke_file("node", &other.at("node/ca.crt"));
+    says(wrong_file.err().unwrap().to_string(), "no client's");
     for _twice in 0..2 {
-        made.fleet().revoke("node", Some(&other.at("node/tls.crt"))).unwrap();
+        made.fleet().revoke_file("admin", &other.at("node/tls.crt")).unwrap();
     }
+    says(made.read("advisor/tokens"), "\nadmin ");
     says(push(other.chain("node")), "was revoked");
     says(push(made.chain("own")), "admitted");
 }

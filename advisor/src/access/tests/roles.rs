@@ -24,8 +24,8 @@ fn each_role_reaches_its_own_paths_and_only_admin_the_unknown_ones() {
         (page, "/metrics", "read"),
         (page, "/reports/current.csv", "read"),
         (page, "/assets/style.css", "read"),
-        (page, "/grpc.health.v1.Health/Check", "admin"),
-        (page, "/later", "admin"),
+        (page, "/grpc.health.v1.Health/Check", "read"),
+        (page, "/favicon.ico", "read"),
     ];
     for (make, path, needed) in paths {
         let refused = format!("this needs the {needed} role");

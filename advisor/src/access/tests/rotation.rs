@@ -64,7 +64,7 @@ fn a_damaged_certificate_does_not_hold_up_a_revocation() {
     let made = Made::new();
     let mut followed = Followed::new(made.at("advisor"));
     fs::write(made.at("advisor/tls.crt"), "").unwrap();
-    made.fleet().revoke("read", None).unwrap();
+    made.fleet().revoke("read").unwrap();
     assert!(followed.settle());
     assert!(!followed.admits(&made.token("read")) && followed.admits(&made.token("agent")));
 }
