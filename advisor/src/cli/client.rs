@@ -58,17 +58,14 @@ async fn all_pages<T: prost::Message + Default>(
 impl Client {
     /// Connects, to ask about the time since `since_ms` or else each query's default period.
     pub async fn connect(advisor: &Remote, since_ms: Option<i64>) -> Result<Self> {
-        Ok(Self::over(advisor.connect().await?, since_ms))
-    }
-
-    pub fn over(connection: Connection, since_ms: Option<i64>) -> Self {
+        let connection = advisor.connect().await?;
         let period = since_ms
             .map(|ms| Period { start_time: Some(crate::period::timestamp(ms)), end_time: None });
-        Self {
+        Ok(Self {
             decisions: DecisionServiceClient::new(connection.clone()),
             service: QueryServiceClient::new(connection).max_decoding_message_size(LARGEST_ANSWER),
             period,
-        }
+        })
     }
 
     pub async fn fleet(&mut self, by: Grouping) -> Result<GetFleetResponse> {

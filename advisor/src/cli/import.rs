@@ -1,19 +1,18 @@
 //! `perstep import`: loads recorded history into an advisor.
 
 use anyhow::{Result, bail, ensure};
-use perstep_agent::clock::wall_ms;
 use perstep_config::prices::Provider;
 use perstep_config::text::printable;
-use perstep_proto::transport::Connection;
+use perstep_proto::transport::{Connection, EARLIEST_MS};
 use perstep_proto::v1::ingest_service_client::IngestServiceClient;
 use perstep_proto::v1::query_service_client::QueryServiceClient;
-use perstep_proto::v1::{Batch, Grouping, ListExemptionsRequest, PushRequest};
+use perstep_proto::v1::{Batch, GetFleetRequest, ListExemptionsRequest, Period, PushRequest};
 use tonic::{Code, Response, Status};
 
-use super::client::{Client, answer, next};
+use super::client::{answer, next};
 use super::remote::Remote;
 use super::{history, values};
-use crate::period::MINUTE;
+use crate::period::{MINUTE, timestamp};
 
 /// A query first summarises a backlog of this size, so the advisor never falls far behind.
 const BATCHES_AT_ONCE: usize = 500;
@@ -58,7 +57,7 @@ fn admitted<T>(outcome: Result<Response<T>, Status>) -> Result<()> {
 /// Gives batches to an advisor.
 pub struct Sender {
     ingest: IngestServiceClient<Connection>,
-    queries: Client,
+    queries: QueryServiceClient<Connection>,
 }
 
 impl Sender {
@@ -68,8 +67,8 @@ impl Sender {
         let mut ingest = IngestServiceClient::new(connection.clone());
         admitted(ingest.push(tokio_stream::empty()).await)?;
         let request = ListExemptionsRequest { page_size: 1, ..Default::default() };
-        admitted(QueryServiceClient::new(connection.clone()).list_exemptions(request).await)?;
-        let queries = Client::over(connection, Some(wall_ms() - MINUTE));
+        let mut queries = QueryServiceClient::new(connection);
+        admitted(queries.list_exemptions(request).await)?;
         Ok(Self { ingest, queries })
     }
 
@@ -89,8 +88,16 @@ impl Sender {
                 unanswered = unanswered.saturating_sub(1);
             }
             ensure!(unanswered == 0, "the advisor stopped before it had stored everything");
-            self.queries.fleet(Grouping::Unspecified).await?;
+            self.have_summarised().await?;
         }
         Ok(())
+    }
+
+    /// Any query does that. This one reads nothing, and depends on neither machine's clock.
+    async fn have_summarised(&mut self) -> Result<()> {
+        let [start_time, end_time] = [0, MINUTE].map(|ms| Some(timestamp(EARLIEST_MS + ms)));
+        let period = Some(Period { start_time, end_time });
+        let request = GetFleetRequest { period, ..Default::default() };
+        answer(self.queries.get_fleet(request).await).map(drop)
     }
 }

@@ -37,6 +37,17 @@ fn nodes_that_are_hours_off_or_jump_are_dated_rightly_and_paid_once() {
 }
 
 #[test]
+fn an_import_does_not_mind_an_advisor_whose_clock_is_behind() {
+    let clock = Clock::off_by(-HOUR);
+    let advisor = advisor_on(&clock);
+    let file = advisor.path("gpu.txt");
+    fs::write(&file, format!("# gpu sm mem\n{}", "0 90 30\n".repeat(60))).unwrap();
+    let options = ["--interval", "10", "--accelerator", "l4", "--start", "2025-07-01T00:00:00Z"];
+    let words = [&["import", file.to_str().unwrap()], &options[..]].concat();
+    assert!(table(&advisor, &words).starts_with("Imported the job"));
+}
+
+#[test]
 fn batches_made_with_an_unset_clock_during_an_outage_land_at_their_true_time() {
     let (mut advisor, began_ms) = (Advisor::start(""), now_ms());
     advisor.process.end_with(Signal::KILL);
