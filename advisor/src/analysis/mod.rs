@@ -27,6 +27,7 @@ pub mod namesakes;
 pub mod nodes;
 pub mod payers;
 mod peers;
+pub mod positions;
 pub mod pricing;
 pub mod ranks;
 pub mod reports;

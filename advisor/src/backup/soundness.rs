@@ -1,10 +1,10 @@
 //! Whether one record can be trusted, whatever the others say. Readers index by a record's positions.
 
-use anyhow::{Context, Result, ensure};
-use perstep_proto::v1::{self, Holding, Roster, Step};
+use anyhow::{Context, Error, Result, ensure};
+use perstep_proto::v1;
 use prost::Message;
 
-use crate::analysis::facts;
+use crate::analysis::{facts, positions};
 use crate::api::{DECISION, EXEMPTION, TRAIL};
 use crate::delivery::archive::{BODY, ENTRY, ORIGIN};
 use crate::period::{DAY, HOUR, MINUTE, seconds};
@@ -26,35 +26,13 @@ pub fn time(ms: i64, unit: i64) -> Result<()> {
     Ok(())
 }
 
-fn positions(
-    roster: &Roster,
-    devices: impl Iterator<Item = u32>,
-    holders: impl Iterator<Item = u32>,
-    (holdings, steps, events): (&[Holding], &[Step], &[v1::Event]),
-) -> Result<()> {
-    let devices = devices.chain(holdings.iter().filter_map(|held| held.device));
-    let device = devices.chain(events.iter().map(|event| event.device)).max();
-    let holders = holders.chain(holdings.iter().map(|held| held.holder));
-    let holder = holders.chain(steps.iter().map(|step| step.holder)).max();
-    let within = |last: Option<u32>, count| last.is_none_or(|last| (last as usize) < count);
-    ensure!(within(device, roster.devices.len()), "it names a device that is not in its roster");
-    ensure!(within(holder, roster.holders.len()), "it names a job that is not in its roster");
-    Ok(())
-}
-
 fn samples_of(facts: &records::Facts) -> Result<u64> {
     let roster = facts.roster.as_ref().context("it has no roster")?;
-    let framed = facts.frames.iter().map(|frame| frame.device);
-    let devices = framed.chain(facts.presence.iter().map(|there| there.device));
-    positions(roster, devices, [].into_iter(), (&facts.holdings, &facts.steps, &facts.events))?;
-    let mut samples = 0;
-    for frame in &facts.frames {
-        let mut lengths = frame.columns.iter().map(|column| column.values.len());
-        let even = |length| length == frame.end_ms.len();
-        ensure!(lengths.all(even) && even(frame.interval_ms.len()), "its columns differ in length");
-        samples += (frame.end_ms.len() * frame.columns.len()) as u64;
-    }
-    Ok(samples)
+    let mut present = facts.presence.iter();
+    positions::check(roster, &facts.frames, &facts.holdings, &facts.steps, &facts.events)
+        .and(present.try_for_each(|there| positions::device(roster, there.device)))
+        .map_err(Error::msg)?;
+    Ok(facts.frames.iter().map(|frame| (frame.end_ms.len() * frame.columns.len()) as u64).sum())
 }
 
 /// Gives the number of samples. Limits of ingest do not apply, since they may have changed since.
@@ -79,9 +57,11 @@ pub fn evidence(evidence: &Evidence) -> Result<()> {
         let spans = || minute.spans.iter();
         let inside = spans().all(|it| it.from_ms <= it.to_ms && i64::from(it.to_ms) <= MINUTE);
         ensure!(inside, "a span lies outside its minute");
-        let holders = spans().flat_map(|span| span.holders.iter().copied());
-        let rest = (&minute.holdings[..], &minute.steps[..], &minute.events[..]);
-        positions(roster, spans().map(|span| span.device), holders, rest)
+        let mut holders = spans().flat_map(|span| &span.holders);
+        positions::check(roster, &[], &minute.holdings, &minute.steps, &minute.events)
+            .and(spans().try_for_each(|span| positions::device(roster, span.device)))
+            .and(holders.try_for_each(|at| positions::holder(roster, *at)))
+            .map_err(Error::msg)
     })
 }
 

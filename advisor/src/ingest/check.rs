@@ -4,6 +4,7 @@ use perstep_proto::limits::{MAX_LABEL_BYTES, check_labels};
 use perstep_proto::transport::{EARLIEST_MS, MAX_INTERVAL_MS, MOST_AHEAD_MS};
 use perstep_proto::v1::{Batch, Roster};
 
+use crate::analysis::positions;
 use crate::period::Period;
 
 /// The least share of a GPU. A real slice has a seventh or more.
@@ -17,30 +18,7 @@ fn require(holds: bool, fault: impl FnOnce() -> String) -> Result<(), String> {
 pub fn check(batch: &Batch, now_ms: i64) -> Result<(), String> {
     let roster = batch.roster.as_ref().ok_or("the batch has no roster")?;
     check_roster(roster)?;
-    let device = |at: u32| {
-        require((at as usize) < roster.devices.len(), || {
-            format!("device {at} is not in the roster")
-        })
-    };
-    let holder = |at: u32| {
-        require((at as usize) < roster.holders.len(), || {
-            format!("holder {at} is not in the roster")
-        })
-    };
-    for frame in &batch.frames {
-        device(frame.device)?;
-        let mut lengths =
-            frame.columns.iter().map(|c| c.values.len()).chain([frame.interval_ms.len()]);
-        require(lengths.all(|length| length == frame.end_ms.len()), || {
-            "a frame's columns differ in length".into()
-        })?;
-    }
-    for held in &batch.holdings {
-        holder(held.holder)?;
-        held.device.map_or(Ok(()), device)?;
-    }
-    batch.steps.iter().try_for_each(|step| holder(step.holder))?;
-    batch.events.iter().try_for_each(|event| device(event.device))?;
+    positions::check(roster, &batch.frames, &batch.holdings, &batch.steps, &batch.events)?;
     check_times(batch, now_ms)
 }
 
