@@ -94,7 +94,12 @@ pub fn claim(folder: &Path) -> anyhow::Result<File> {
             // On a full disk the spool serves all the same.
             let _ = create_whole(&marker, &own_marker());
         }
-        Err(_) => create_whole(&marker, &own_marker()).with_context(unwritable)?,
+        Err(_) => {
+            // Any of the folders above may be as new as the spool.
+            let whole = fs::canonicalize(folder).with_context(unwritable)?;
+            whole.ancestors().skip(1).for_each(sync_folder);
+            create_whole(&marker, &own_marker()).with_context(unwritable)?;
+        }
     }
     Ok(lock)
 }
@@ -132,7 +137,11 @@ pub fn create_whole(path: &Path, contents: &[u8]) -> io::Result<()> {
         fs::rename(&draft, path)
     });
     written.inspect_err(|_| drop(fs::remove_file(&draft)))?;
-    // Some file systems cannot sync a folder, and the file is usable without.
-    let _ = path.parent().map(|folder| File::open(folder)?.sync_all());
+    path.parent().into_iter().for_each(sync_folder);
     Ok(())
+}
+
+/// Makes the names in a folder survive a power cut, on the file systems that can.
+pub fn sync_folder(folder: &Path) {
+    let _ = File::open(folder).and_then(|folder| folder.sync_all());
 }

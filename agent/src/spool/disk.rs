@@ -251,7 +251,7 @@ impl Disk {
         if deed.remove {
             self.active.take_if(|active| *active == deed.segment);
             let _ = self.segments.remove(&deed.segment).map(Segment::remove);
-            let _ = File::open(&self.folder).and_then(|folder| folder.sync_all());
+            directory::sync_folder(&self.folder);
         } else if let Some(segment) = self.segments.get_mut(&deed.segment) {
             let _ = deed.settle.map(|offset| segment.mark(offset));
             if let Ok(contents) = segment.contents() {
