@@ -68,15 +68,15 @@ impl Advisor {
         let address = listener.address;
         let (connections, accepting) = listener.split();
         let time = Arc::new(Timekeeper::open(&*store)?);
-        let summariser = Arc::new(Summariser::new(store.clone()));
-        let api = Api::new(store.clone(), summariser.clone(), config.clone());
-        let weekly = Arc::new(Weekly::new(store.clone(), summariser.clone()));
-        let stopping = CancellationToken::new();
         let known = store.clone();
         let intake = Arc::new(Intake::new(
             spawn_blocking(move || known.nodes()).await?.unwrap_or_default(),
             wall_ms(),
         ));
+        let summariser = Arc::new(Summariser::new(store.clone()).with_intake(intake.clone()));
+        let api = Api::new(store.clone(), summariser.clone(), config.clone());
+        let weekly = Arc::new(Weekly::new(store.clone(), summariser.clone()));
+        let stopping = CancellationToken::new();
         let api = api.with_intake(intake.clone());
         let metrics =
             Metrics::new(intake.clone(), api.clone(), store.clone(), time.clone(), config.clone());

@@ -15,10 +15,8 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use perstep_config::Retention;
 
-pub use self::bounds::MOST_HOLDINGS_A_MINUTE;
 #[cfg(test)]
-pub use self::bounds::MOST_SIGHTINGS;
-use self::bounds::alone;
+pub use self::bounds::{MOST_HOLDINGS_A_MINUTE, MOST_SIGHTINGS};
 use self::live::Live;
 use self::rest::Rests;
 pub use self::turn::LONG_PASS;
@@ -27,6 +25,7 @@ use crate::analysis::evidence::{self, NodeMinute};
 use crate::analysis::jobs::{self, Jobs, Parts};
 use crate::analysis::twins::Twins;
 use crate::analysis::{LONG_IDLE, lives};
+use crate::metrics::Intake;
 use crate::period::{HOUR, MINUTE, Period, coalesce};
 use crate::records::{JobRecord, NodeRecord};
 use crate::store::{Backlog, Stale, Store};
@@ -42,6 +41,7 @@ const LIVE_REST: Duration = Duration::from_secs(15);
 
 pub struct Summariser {
     store: Arc<dyn Store>,
+    intake: Arc<Intake>,
     turn: Turn,
     live: Mutex<Live>,
     rests: Mutex<Rests>,
@@ -72,7 +72,13 @@ pub fn job_records<'a>(
 
 impl Summariser {
     pub fn new(store: Arc<dyn Store>) -> Self {
-        Self { store, turn: Turn::default(), live: Mutex::default(), rests: Mutex::default() }
+        let (intake, turn, live, rests) = Default::default();
+        Self { store, intake, turn, live, rests }
+    }
+
+    /// Tells `intake` of the minutes that it passes over.
+    pub fn with_intake(self, intake: Arc<Intake>) -> Self {
+        Self { intake, ..self }
     }
 
     fn turn(&self) -> Held<'_> {
@@ -106,8 +112,7 @@ impl Summariser {
         if self.rests().fleet_is_large(Instant::now()) {
             return Ok(());
         }
-        let is_quick =
-            || anyhow::Ok(self.store.backlog(QUICK_BATCHES + 1)?.batches <= QUICK_BATCHES);
+        let is_quick = || anyhow::Ok(self.store.backlog(ALL_BATCHES)?.batches <= QUICK_BATCHES);
         if self.store.backlog(1)?.batches == 0 && self.store.stale()?.is_empty() {
             return Ok(());
         }
@@ -167,7 +172,7 @@ impl Summariser {
             let mut node: NodeRecord = self.store.node(&node_id)?.unwrap_or_default();
             for touched in coalesce(extents.iter().map(|extent| extent.widened(MINUTE)).collect()) {
                 for part in touched.units(HOUR).filter_map(|hour| hour.overlap(touched)) {
-                    let lives = alone(&node_id, || self.take_in(&node_id, part, &mut node))?;
+                    let lives = self.take_in_what_can_be(&node_id, part, &mut node)?;
                     lives.into_values().for_each(|life| lives::absorb(&mut seen, life));
                 }
                 stale.extend(hours(&node_id, touched.padded(LONG_IDLE)));
@@ -180,22 +185,18 @@ impl Summariser {
         self.store.commit(backlog.ticket, &nodes, &jobs, &Vec::from_iter(stale))
     }
 
-    /// Stores the evidence of a part of a node's hour, and gives what it says of jobs. The node's
-    /// record hears of it last, so that time which cannot be summarised shows as a silence.
-    fn take_in(&self, node_id: &str, part: Period, node: &mut NodeRecord) -> Result<Parts> {
+    /// Stores the evidence of a part of a node's hour, and gives what it says of jobs, unless it is
+    /// crowded. The node's record hears of it last, so that time which fails shows as a silence.
+    fn take_in(&self, node_id: &str, part: Period, node: &mut NodeRecord) -> Result<Option<Parts>> {
         let (facts, mut seen) = (self.store.facts(node_id, part)?, Parts::new());
         if bounds::is_crowded(&facts, part) {
-            tracing::error!(
-                "node {node_id:?} is over the limit of {MOST_HOLDINGS_A_MINUTE} holdings in a \
-                 minute, so that time is passed over"
-            );
-            return Ok(seen);
+            return Ok(None);
         }
         let minutes = evidence::summarise(&facts, part);
         minutes.iter().for_each(|minute| lives::observe(&mut seen, minute));
         self.store.put_evidence(node_id, self.no_lighter(node_id, part, minutes)?)?;
         node.observe(&facts);
-        Ok(seen)
+        Ok(Some(seen))
     }
 
     /// Marks the imported hours that the new facts of these nodes may displace.

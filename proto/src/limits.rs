@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use crate::stable_id;
-use crate::v1::Batch;
+use crate::v1::{Batch, Problem};
 
 /// Devices in a roster, and as many jobs: far above a real node with every GPU cut into slices.
 pub const MAX_IN_ROSTER: usize = 1024;
@@ -43,12 +43,27 @@ fn clip(text: &mut String, most_bytes: usize) {
     }
 }
 
+/// Leaves out what is over a limit, and says so.
+fn cut<T>(items: &mut Vec<T>, most: usize, noun: &str) -> Option<Problem> {
+    let found = items.len();
+    items.truncate(most);
+    (found > most).then(|| Problem {
+        reading: format!("some {noun}"),
+        reason: format!("a batch had {found} {noun}, over the limit of {most}"),
+        ..Problem::default()
+    })
+}
+
 impl Batch {
     /// Cuts down whatever a job or a driver can make too long, so that the rest is not refused.
     pub fn clipped(mut self) -> Self {
-        self.steps.truncate(MAX_STEPS);
-        self.events.truncate(MAX_EVENTS);
-        self.problems.truncate(MAX_PROBLEMS);
+        let steps = cut(&mut self.steps, MAX_STEPS, "steps");
+        let events = cut(&mut self.events, MAX_EVENTS, "events");
+        // They go first, so that they outlast the cut of the problems themselves.
+        self.problems.splice(..0, steps.into_iter().chain(events));
+        if let Some(problem) = cut(&mut self.problems, MAX_PROBLEMS, "problems") {
+            self.problems[MAX_PROBLEMS - 1] = problem;
+        }
         let name = |text: &mut String| clip(text, MAX_NAME_BYTES);
         let sentence = |text: &mut String| clip(text, MAX_SENTENCE_BYTES);
         [&mut self.run_id, &mut self.boot_id].into_iter().for_each(name);
@@ -79,6 +94,18 @@ impl Batch {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn what_is_left_out_is_counted_within_the_limit_on_problems() {
+        let mut batch = Batch::default();
+        batch.steps.resize_with(MAX_STEPS + 7, Default::default);
+        batch.problems.resize_with(MAX_PROBLEMS, Default::default);
+        let batch = batch.clipped();
+        assert_eq!((batch.steps.len(), batch.problems.len()), (MAX_STEPS, MAX_PROBLEMS));
+        assert_eq!(batch.problems[0].reason, "a batch had 50007 steps, over the limit of 50000");
+        assert!(batch.problems[MAX_PROBLEMS - 1].reason.contains("1025 problems"));
+        assert!(batch.clone().clipped() == batch);
+    }
 
     #[test]
     fn long_keys_stay_apart_and_clipping_twice_changes_nothing() {

@@ -39,6 +39,7 @@ use crate::metrics::Intake;
 use crate::store::Store;
 use crate::summariser::Summariser;
 use crate::turns::Turns;
+use crate::words::count;
 
 /// A query over a large fleet takes a core and much memory, so the rest wait their turn.
 pub const AT_ONCE: usize = 4;
@@ -191,8 +192,15 @@ impl QueryService for Api {
     async fn list_nodes(&self, request: Request<ListNodesRequest>) -> Answer<ListNodesResponse> {
         let mut answer = self.answer(request, Queries::nodes).await?;
         for node in &mut answer.get_mut().nodes {
-            node.rejected_readings =
-                node.info.as_ref().and_then(|it| self.intake.rejected_of(&it.id));
+            let Some(info) = &node.info else { continue };
+            node.rejected_readings = self.intake.rejected_of(&info.id);
+            node.warnings.extend(self.intake.passed_over_of(&info.id).map(|times| {
+                format!(
+                    "the advisor has passed over a minute of its data {} since it started; its \
+                     log says why",
+                    count(times, "time")
+                )
+            }));
         }
         Ok(answer)
     }

@@ -1,4 +1,4 @@
-//! What ingest tells the metrics, and the series that follow from it.
+//! What ingest and the summariser tell the metrics, and the series that follow from it.
 
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
@@ -24,11 +24,37 @@ const REJECTED: Spec = counter(
     "{reading}",
     "Impossible readings that were taken out of batches.",
 );
+const PASSED_OVER: Spec = counter(
+    "perstep.advisor.passed_over_minutes",
+    "{minute}",
+    "Times that a node's minute could not be summarised.",
+);
 const UNTRACKED: Spec = counter(
     "perstep.metrics.untracked_batches",
     "{batch}",
     "Batches of nodes that have no series, because too many others do.",
 );
+
+/// A count for each node, and for all.
+#[derive(Default)]
+struct Counts {
+    all: AtomicU64,
+    by_id: Mutex<BTreeMap<String, u64>>,
+}
+
+impl Counts {
+    fn add(&self, node_id: &str, more: u64) {
+        self.all.fetch_add(more, Relaxed);
+        let mut nodes = self.by_id.lock().unwrap_or_else(PoisonError::into_inner);
+        if nodes.len() < MOST_NODES || nodes.contains_key(node_id) {
+            *nodes.entry(node_id.to_owned()).or_default() += more;
+        }
+    }
+
+    fn of(&self, node_id: &str) -> Option<u64> {
+        self.by_id.lock().unwrap_or_else(PoisonError::into_inner).get(node_id).copied()
+    }
+}
 
 #[derive(Default)]
 pub struct Intake {
@@ -39,9 +65,8 @@ pub struct Intake {
     refused: AtomicU64,
     samples: AtomicU64,
     untracked: AtomicU64,
-    rejected: AtomicU64,
-    /// By node id.
-    rejected_of: Mutex<BTreeMap<String, u64>>,
+    rejected: Counts,
+    passed_over: Counts,
 }
 
 impl Intake {
@@ -82,15 +107,20 @@ impl Intake {
 
     /// Readings were taken out of a node's batch.
     pub fn rejected(&self, node_id: &str, readings: u64) {
-        self.rejected.fetch_add(readings, Relaxed);
-        let mut nodes = self.rejected_of.lock().unwrap_or_else(PoisonError::into_inner);
-        if nodes.len() < MOST_NODES || nodes.contains_key(node_id) {
-            *nodes.entry(node_id.to_owned()).or_default() += readings;
-        }
+        self.rejected.add(node_id, readings);
     }
 
     pub fn rejected_of(&self, node_id: &str) -> Option<u64> {
-        self.rejected_of.lock().unwrap_or_else(PoisonError::into_inner).get(node_id).copied()
+        self.rejected.of(node_id)
+    }
+
+    /// Minutes of a node could not be summarised.
+    pub fn passed_over(&self, node_id: &str, minutes: u64) {
+        self.passed_over.add(node_id, minutes);
+    }
+
+    pub fn passed_over_of(&self, node_id: &str) -> Option<u64> {
+        self.passed_over.of(node_id)
     }
 
     pub fn written(&self, batches: usize, samples: u64, stored: bool) {
@@ -109,7 +139,8 @@ impl Intake {
             sheet.put(BATCHES, &none.with("outcome", outcome), read(count));
         }
         sheet.put(SAMPLES, none, read(&self.samples));
-        sheet.put(REJECTED, none, read(&self.rejected));
+        sheet.put(REJECTED, none, read(&self.rejected.all));
+        sheet.put(PASSED_OVER, none, read(&self.passed_over.all));
         sheet.put(UNTRACKED, none, read(&self.untracked));
 
         // Ingest waits for the lock, so the series are made from a copy.

@@ -4,8 +4,13 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use anyhow::Result;
 
-use crate::period::{MINUTE, Period};
-use crate::records::{Facts, Sighting};
+use super::Summariser;
+use crate::analysis::facts::join_sightings;
+use crate::analysis::jobs::Parts;
+use crate::analysis::lives;
+use crate::period::{MINUTE, Period, without};
+use crate::records::{Facts, NodeRecord, Sighting};
+use crate::words::count;
 
 /// The work of a minute grows with the square of its holdings. A real one has a few dozen.
 pub const MOST_HOLDINGS_A_MINUTE: usize = 4096;
@@ -19,6 +24,51 @@ pub fn alone<T: Default>(node_id: &str, work: impl FnOnce() -> Result<T>) -> Res
         tracing::error!("some data of node {node_id:?} cannot be summarised, and is passed over");
         Ok(T::default())
     })
+}
+
+impl Summariser {
+    /// Takes in a part of a node's hour, or else each of its minutes that can be.
+    pub(super) fn take_in_what_can_be(
+        &self,
+        node_id: &str,
+        part: Period,
+        node: &mut NodeRecord,
+    ) -> Result<Parts> {
+        if let Some(seen) = alone(node_id, || self.take_in(node_id, part, node))? {
+            return Ok(seen);
+        }
+        let (mut heard, mut seen, mut failed) = (node.sightings.clone(), Parts::new(), Vec::new());
+        for minute in part.units(MINUTE) {
+            match alone(node_id, || self.take_in(node_id, minute, node))? {
+                Some(more) => more.into_values().for_each(|life| lives::absorb(&mut seen, life)),
+                None => failed.push(minute),
+            }
+        }
+        // The facts of the other minutes reach into these, which must stay silences.
+        heard.extend(node.sightings.iter().flat_map(|sighting| outside(sighting, &failed)));
+        node.sightings = join_sightings(heard);
+        if !failed.is_empty() {
+            self.intake.passed_over(node_id, failed.len() as u64);
+            tracing::error!(
+                "passed over {} of node {node_id:?}, for an error above or for being over the \
+                 limit of {MOST_HOLDINGS_A_MINUTE} holdings in a minute",
+                count(failed.len() as u64, "minute")
+            );
+        }
+        Ok(seen)
+    }
+}
+
+fn outside(whole: &Sighting, times: &[Period]) -> Vec<Sighting> {
+    let piece = |time: Period| Sighting {
+        boot_id: whole.boot_id.clone(),
+        from_ms: time.from,
+        to_ms: time.to,
+        from_uptime_ms: whole.from_uptime_ms.map(|ms| ms + (time.from - whole.from_ms)),
+        to_uptime_ms: whole.to_uptime_ms.map(|ms| ms - (whole.to_ms - time.to)),
+    };
+    let left = without(Period::new(whole.from_ms, whole.to_ms), times.iter().copied());
+    left.into_iter().map(piece).collect()
 }
 
 pub fn is_crowded(facts: &Facts, period: Period) -> bool {

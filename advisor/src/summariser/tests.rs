@@ -1,9 +1,11 @@
+use std::fs;
 use std::time::Duration;
 
 use perstep_proto::v1::{Batch, Holding};
 use tempfile::TempDir;
 
 use super::*;
+use crate::period::DAY;
 use crate::records::{NodeHour, Sighting};
 use crate::scenario::{self, Log, Machine, START, Work, at};
 use crate::store::sled::SledStore;
@@ -54,6 +56,51 @@ fn a_backlog_of_48_hours_lands_as_if_on_time_and_live_data_goes_first() {
     assert!(ledgers(&late) == ledgers(&on_time));
     assert_eq!(late.store.jobs("").unwrap(), on_time.store.jobs("").unwrap());
     assert_eq!(late.store.nodes().unwrap(), on_time.store.nodes().unwrap());
+}
+
+/// Over a thousand batches, of which the last lie in hour 25 and on another day than the first.
+fn long_backlog() -> Vec<Batch> {
+    Machine { every: 50, ..Machine::new("h100", 1, 25 * 3600 + 1800, []) }.batches()
+}
+
+#[test]
+fn upkeep_takes_live_data_before_the_backlog_with_no_query() {
+    let (summariser, folder) = open();
+    summariser.store.append(&long_backlog()).unwrap();
+    // The first day's evidence cannot be written, so the work stops where the backlog begins.
+    fs::write(folder.path().join(format!("evidence/{:010}", START / DAY)), "").unwrap();
+    summariser.work_through(1000).unwrap_err();
+    assert_eq!(known_hours(&summariser), [25]);
+}
+
+#[test]
+fn a_query_leaves_a_large_backlog_that_follows_a_gap_in_the_numbers() {
+    let ((summariser, folder), batches) = (open(), long_backlog());
+    summariser.store.append(&batches[..1]).unwrap();
+    drop(summariser);
+    // An empty head uses up numbers, as failed writes do.
+    fs::create_dir(folder.path().join("head/0000005000")).unwrap();
+    let summariser = Summariser::new(Arc::new(SledStore::open(folder.path()).unwrap()));
+    summariser.store.append(&batches[1..]).unwrap();
+    summariser.freshen().unwrap();
+    assert_eq!(summariser.store.backlog(ALL_BATCHES).unwrap().batches, batches.len());
+}
+
+#[test]
+fn a_crowded_minute_is_counted_and_silent_and_the_rest_of_its_hour_is_summarised() {
+    let (summariser, _folder) = open();
+    let mut batches = Machine::new("h100", 1, 300, [Work::new("job", [0], 0, 300)]).batches();
+    let held = Holding { from_ms: at(130), to_ms: at(135), ..batches[0].holdings[0] };
+    batches[0].holdings.extend((0..5000).map(|rank| Holding { rank: Some(rank), ..held }));
+    summariser.store.append(&batches).unwrap();
+    summariser.catch_up().unwrap();
+    let minutes = summariser.store.evidence("node", scenario::hours(1)).unwrap();
+    let starts = Vec::from_iter(minutes.iter().map(|it| it.minute.start_ms));
+    assert_eq!(starts, [0, 60, 180, 240].map(at));
+    let silences = summariser.store.node("node").unwrap().unwrap().silences(at(300));
+    let silences = Vec::from_iter(silences.iter().map(|it| it.time));
+    assert_eq!(silences, [Period::new(at(120), at(180))]);
+    assert_eq!(summariser.intake.passed_over_of("node"), Some(1));
 }
 
 fn batch_of(name: &'static str) -> Batch {
