@@ -69,6 +69,10 @@ fn a_backup_of_a_serving_advisor_restores_to_one_that_gives_the_same_answers() {
     assert!(run(here, "perstep verify first", false).contains("ledgers is missing"));
     fs::create_dir(here.join("first/ledgers")).unwrap();
     assert!(run(here, "perstep verify first", false).contains("the ledger of node \"sealed\""));
+    assert!(
+        run(here, "perstep backup rest --data-dir first", false).contains("rest.damaged holds")
+    );
+    assert!(here.join("rest.damaged").exists() && !here.join("rest").exists());
 }
 
 #[test]

@@ -39,6 +39,9 @@ fn nothing_is_acknowledged_while_writes_or_syncs_fail_and_all_lands_afterwards()
             assert!(refusal.contains(cause), "{refusal}");
         }
         assert_eq!((stored(&site), audit::ledger(&address).unwrap()), (before, ledger));
+        if let Err(said) = site.back_up(&address) {
+            assert!(said.contains(cause), "{said}");
+        }
 
         site.host.order("");
         site.recover(&mut advisor, &address);
@@ -79,17 +82,21 @@ fn a_really_full_disk_stops_intake_but_not_queries_or_retention() {
         let refusal = site.launch().says("perstep: ").unwrap();
         assert!(refusal.contains("No space left"), "{refusal}");
 
-        // Within the reserve of 8 MiB it starts, seals, answers and expires.
+        // Within the reserve of 8 MiB it starts, seals and answers.
         fill(&site, 7);
         let (mut advisor, address) = site.start();
         assert!(advisor.says("sealed head").is_some());
         assert!(site.send(&address).unwrap_err().contains("is full"));
         assert_eq!(audit::audit(&address, &site.shared), Findings::default());
         advisor.kill();
+
+        // Under a quarter of it, retention goes on and leaves a sound store.
         site.pass_hours(25);
+        fill(&site, 1);
         let (mut advisor, address) = site.start();
         advisor.says(UPKEPT);
         assert_eq!(fs::read_dir(site.store().join("blocks")).unwrap().count(), 0);
+        assert_eq!(site.back_up(&address), Ok(()));
 
         fill(&site, 20);
         site.produce();

@@ -9,7 +9,7 @@ use crate::audit::{self, Findings};
 use crate::host::Host;
 use crate::round::{self, Outcome, RETENTION, SEAL};
 use crate::sender::{self, RUNTIME};
-use crate::site::Site;
+use crate::site::{Site, UPKEPT};
 
 /// A new store after this many keeps audits short, and has the first start killed often too.
 const KILLS_PER_ROUND: u64 = 100;
@@ -64,6 +64,23 @@ fn add(total: &mut Outcome, round: Outcome) {
 #[test]
 fn no_acknowledged_sample_is_lost_or_doubled() {
     harness(Host::new);
+}
+
+#[test]
+fn a_kill_just_after_a_folder_has_expired_leaves_a_sound_store() {
+    let mut site = Site::new(Host::new(), 1);
+    let (advisor, address) = site.start();
+    site.produce();
+    site.send(&address).unwrap();
+    site.kill(advisor);
+    for (hours, order, last_words) in [(0, "", UPKEPT), (25, "kill 0 expired", " expired /")] {
+        site.pass_hours(hours);
+        site.host.order(order);
+        let mut advisor = site.launch();
+        assert!(advisor.says(last_words).is_some());
+        site.kill(advisor);
+    }
+    assert_eq!(site.verify(), Ok(()));
 }
 
 #[test]

@@ -75,7 +75,11 @@ fn killed_at_a_call(site: &mut Site, aim: Aim) -> String {
         work(site, &address);
         advisor.says(UPKEPT);
     }
-    site.kill(advisor)
+    let log = site.kill(advisor);
+    if [AT_RETENTION, AT_SEAL].contains(&aim) {
+        assert_eq!(site.verify(), Ok(()), "after a kill of the {}", phase(&log));
+    }
+    log
 }
 
 fn killed_by_the_clock(site: &mut Site) -> String {

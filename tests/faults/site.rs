@@ -1,6 +1,7 @@
 //! An advisor's machine, with the truth of what has been sent to it.
 
 use std::fs;
+use std::process::Command;
 use std::sync::{Arc, Mutex};
 
 use perstep_proto::v1::Batch;
@@ -44,6 +45,13 @@ pub struct Site {
     /// The simulated batches so far, and when the next round of them begins.
     made: Vec<Batch>,
     next_ms: i64,
+}
+
+/// Fails with all that the command said.
+fn run(command: &mut Command) -> Result<(), String> {
+    let output = command.output().unwrap();
+    let said = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
+    if output.status.success() { Ok(()) } else { Err(said) }
 }
 
 impl Site {
@@ -96,6 +104,24 @@ impl Site {
         let log = advisor.kill();
         self.host.cut_power();
         log
+    }
+
+    /// Backs up the running advisor, which must leave a file just if it succeeds.
+    #[track_caller]
+    pub fn back_up(&self, address: &str) -> Result<(), String> {
+        let (folder, mut command) = (tempfile::tempdir().unwrap(), binary("perstep"));
+        let outcome =
+            run(command.args(["backup", "file", "--advisor", address]).current_dir(&folder));
+        let files = fs::read_dir(&folder).unwrap().count();
+        assert_eq!(files, usize::from(outcome.is_ok()), "{outcome:?}");
+        outcome
+    }
+
+    /// Verifies a copy of the stopped store, so that the next start still has to recover it.
+    pub fn verify(&self) -> Result<(), String> {
+        let folder = tempfile::tempdir().unwrap();
+        run(Command::new("cp").arg("-R").arg(self.store()).arg(folder.path()))?;
+        run(binary("perstep").args(["verify", "store"]).current_dir(&folder))
     }
 
     /// Makes a batch for each simulated node.

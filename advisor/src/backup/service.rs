@@ -8,6 +8,7 @@ use perstep_proto::v1::admin_service_server::AdminService;
 use perstep_proto::v1::{StreamBackupRequest, StreamBackupResponse};
 use tokio::runtime::Handle;
 use tokio::sync::{Semaphore, mpsc};
+use tokio::time::timeout;
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::{Request, Response, Status};
 
@@ -16,6 +17,8 @@ use crate::store::Store;
 /// Seals and retention wait for a backup, so a client may neither stall nor trickle for ever.
 const LONGEST_STALL: Duration = Duration::from_secs(60);
 const LONGEST_BACKUP: Duration = Duration::from_secs(6 * 3600);
+/// A backup whose client has gone learns of it only when it has made its next frame.
+const WAIT_FOR_TURN: Duration = Duration::from_secs(10);
 const PIECE_BYTES: usize = 1 << 20;
 const PIECES_AHEAD: usize = 4;
 
@@ -64,8 +67,8 @@ impl AdminService for Admin {
         &self,
         _: Request<StreamBackupRequest>,
     ) -> Result<Response<Self::StreamBackupStream>, Status> {
-        let turn = self.turn.clone().try_acquire_owned();
-        let turn = turn.map_err(|_| Status::aborted("another backup is under way"))?;
+        let turn = timeout(WAIT_FOR_TURN, self.turn.clone().acquire_owned()).await;
+        let Ok(Ok(turn)) = turn else { return Err(Status::aborted("another backup is under way")) };
         let (pieces, stream) = mpsc::channel(PIECES_AHEAD);
         // Room is kept for the reason of a failure, so that giving it never waits.
         let last_word = pieces.clone().try_reserve_owned();

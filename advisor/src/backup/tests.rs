@@ -78,6 +78,20 @@ fn restored_samples_expire_when_they_would_have_and_apart_from_later_ones() {
 }
 
 #[test]
+fn samples_sealed_by_the_date_of_an_old_backup_are_kept_once_the_true_date_is_believed() {
+    for (believed_hours, kept) in [(2, true), (72, true), (74, false), (-5 * 24, false)] {
+        let (store, _folder) = restored(&file_of([]));
+        store.append(&node("new", 700)).unwrap();
+        Summariser::new(store.clone()).catch_up().unwrap();
+        for now_ms in [-10 * DAY, HOUR - 10 * DAY, believed_hours * HOUR] {
+            store.maintain(START + now_ms, Retention::default()).unwrap();
+        }
+        let frames = store.facts("new", hours(1)).unwrap().frames;
+        assert_eq!(!frames.is_empty(), kept, "{believed_hours}");
+    }
+}
+
+#[test]
 fn any_cut_flipped_bit_or_tail_is_refused_and_a_failed_restore_leaves_nothing() {
     let document =
         |name: &str, body| Kind::Document(crate::records::Document { name: name.into(), body });
@@ -171,4 +185,16 @@ async fn a_client_that_stalls_is_given_up_and_keeps_out_no_later_backup() {
     tokio::time::timeout(Duration::from_secs(60), admitted).await.unwrap();
     let last = stalled.collect::<Vec<_>>().await.pop().unwrap();
     assert!(last.unwrap_err().message().contains("stopped taking it"));
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_backup_waits_for_the_turn_of_one_that_is_interrupted() {
+    let folder = tempdir().unwrap();
+    let store = Arc::new(SledStore::open(folder.path()).unwrap());
+    store.put_documents(&["a", "b", "c"].map(|it| (it.into(), Some(vec![0; 1 << 20])))).unwrap();
+    let admin = Admin::new(store);
+    let ask = async || admin.stream_backup(tonic::Request::new(StreamBackupRequest {})).await;
+    let first = ask().await.unwrap();
+    let (second, ()) = tokio::join!(ask(), async { drop(first) });
+    assert!(second.unwrap().into_inner().all(|piece| piece.is_ok()).await);
 }

@@ -74,7 +74,14 @@ pub async fn backup(BackupArgs { file, data_dir, advisor }: BackupArgs) -> Resul
         findings = make => findings?,
         () = termination => bail!("interrupted; {shown} was not made"),
     };
-    draft.persist_noclobber(&file).map_err(|it| it.error).with_context(unwritable)?;
+    // A script that keeps the latest backups must not count a salvage among them.
+    let mut name = file.clone();
+    if !findings.faults.is_empty() {
+        name.as_mut_os_string().push(".damaged");
+    }
+    let shown = name.display();
+    let unwritable = || format!("cannot write {shown}");
+    draft.persist_noclobber(&name).map_err(|it| it.error).with_context(unwritable)?;
     File::open(folder).and_then(|folder| folder.sync_all()).with_context(unwritable)?;
     conclude(
         &findings,

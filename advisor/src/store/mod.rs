@@ -155,7 +155,7 @@ pub trait Store: Send + Sync {
     /// sound and in their order. Loading them again changes no answer.
     fn load(&self, items: Vec<Kind>) -> Result<()>;
 
-    /// Compacts and expires. `now_ms` is the advisor's clock: a sender's never drives retention.
+    /// Compacts and expires. `now_ms` is the advisor's clock: a sender's never shortens retention.
     fn maintain(&self, now_ms: i64, retention: Retention) -> Result<()>;
 }
 

@@ -6,7 +6,7 @@
 use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
-use perstep_proto::transport::MAX_INTERVAL_MS;
+use perstep_proto::transport::{MAX_INTERVAL_MS, MOST_AHEAD_MS};
 
 use super::head::{Contents, Heads, Slot};
 use super::shelf::{Changes, Fields, Key, Shelf};
@@ -161,17 +161,26 @@ impl Blocks {
         Ok(found)
     }
 
-    /// Removes the partitions that were last written before `cutoff_ms`, and any that a crash left
-    /// out of the catalog.
-    pub fn expire(&self, meta: &Shelf, cutoff_ms: i64) -> Result<()> {
-        let (kept, old): (Vec<_>, Vec<_>) =
-            catalog(meta)?.into_iter().partition(|p| p.written_ms >= cutoff_ms);
+    /// Removes the partitions that are over by `cutoff_ms`, and any that a crash left out of the
+    /// catalog.
+    pub fn expire(&self, meta: &Shelf, cutoff_ms: i64, now_ms: i64) -> Result<()> {
+        // A seal is dated too early if the advisor doubted a clock that proved right. Its samples'
+        // own dates show that, and are heeded as far ahead as a batch is taken in.
+        let recent = cutoff_ms..=now_ms + MOST_AHEAD_MS + LONGEST_BLOCK;
+        let (kept, old): (Vec<_>, Vec<_>) = catalog(meta)?
+            .into_iter()
+            .partition(|p| p.written_ms >= cutoff_ms || recent.contains(&p.to_ms));
+        let unlist = || {
+            let mut changes = Changes::default();
+            old.iter().for_each(|p| changes.remove(Key::new(CATALOG).number(p.id as i64)));
+            if old.is_empty() { Ok(()) } else { meta.commit(changes) }
+        };
+        // The catalog goes first, since an entry without its folder is taken for damage. On a disk
+        // that is too full for that, the folders make the room.
+        let unlisted = unlist();
         for id in self.tier.ids().into_iter().filter(|id| kept.iter().all(|p| p.id as i64 != *id)) {
             self.tier.expire(id)?;
         }
-        let mut changes = Changes::default();
-        old.iter()
-            .for_each(|partition| changes.remove(Key::new(CATALOG).number(partition.id as i64)));
-        meta.apply(changes)
+        unlisted.or_else(|_| unlist())
     }
 }

@@ -5,6 +5,7 @@
 //! the summaries, so an hour that a job's record has outdated is either marked or already rebuilt;
 //! and every batch that was not summarised at the start comes last, to be summarised again.
 
+use std::io::{self, ErrorKind};
 use std::path::Path;
 use std::sync::{Arc, PoisonError};
 
@@ -30,10 +31,21 @@ const PAGE_BYTES: usize = 256 << 10;
 #[error("the page is full")]
 struct PageFull;
 
-/// The receiver's failure, which ends the export. Any other is damage, and ends only its part.
+/// The receiver's failure, which ends the export.
 #[derive(Debug, thiserror::Error)]
 #[error(transparent)]
 struct Stopped(anyhow::Error);
+
+/// Whether the disk failed, as it may not the next time. Any other error is damage.
+fn may_pass(error: &anyhow::Error) -> bool {
+    use ErrorKind::{InvalidData, InvalidInput, NotADirectory, NotFound, Other, UnexpectedEof};
+    let mut of_disk = error.chain().filter_map(|cause| match cause.downcast_ref::<sled::Error>() {
+        Some(sled::Error::Io(error)) => Some(error),
+        _ => cause.downcast_ref::<io::Error>(),
+    });
+    let damage = [InvalidData, InvalidInput, NotADirectory, NotFound, Other, UnexpectedEof];
+    of_disk.any(|error| !damage.contains(&error.kind()))
+}
 
 struct Out<'a>(&'a mut dyn FnMut(Kind) -> Result<()>);
 
@@ -42,10 +54,12 @@ impl Out<'_> {
         self.0(item).map_err(|error| Stopped(error).into())
     }
 
+    /// Damage ends only the part that it is in.
     fn part(&mut self, name: &str, read: impl FnOnce(&mut Self) -> Result<()>) -> Result<()> {
         match read(self).map_err(anyhow::Error::downcast::<Stopped>) {
             Ok(()) => Ok(()),
             Err(Ok(Stopped(error))) => Err(error),
+            Err(Err(error)) if may_pass(&error) => Err(error),
             Err(Err(damage)) => self.0(Kind::Damage(format!("{name}: {damage:#}"))),
         }
     }

@@ -128,7 +128,7 @@ impl SledStore {
 
     fn expire(&self, now_ms: i64, retention: Retention) -> Result<()> {
         let cutoff = |days: u16| now_ms - i64::from(days) * DAY;
-        let raw = self.blocks.expire(&self.meta, cutoff(retention.raw_days));
+        let raw = self.blocks.expire(&self.meta, cutoff(retention.raw_days), now_ms);
         let needed_from = self.stale()?.first().map_or(i64::MAX, |stale| stale.hour_ms);
         let evidence_cutoff = cutoff(retention.evidence_days).min(needed_from);
         summaries::expire(&self.evidence, summaries::EVIDENCE_PARTITION, evidence_cutoff, now_ms)?;

@@ -11,7 +11,9 @@ const RESERVE_BYTES: u64 = 256 << 20;
 #[derive(Clone, Copy)]
 pub enum Purpose {
     Intake,
-    /// Any write. It leaves a quarter of the reserve, for queries and a restart to open databases.
+    /// A write that only removes records, as retention does in order to make room.
+    Removal,
+    /// Any other write. It leaves a quarter of the reserve, for queries and a restart to open databases.
     Upkeep,
 }
 
@@ -24,6 +26,7 @@ pub fn check(path: &Path, purpose: Purpose) -> Result<()> {
     let needed = match purpose {
         Purpose::Intake => reserve,
         Purpose::Upkeep => reserve / 4,
+        Purpose::Removal => reserve / 64,
     };
     ensure!(
         bytes(disk.f_bavail) >= needed,

@@ -101,6 +101,11 @@ impl Changes {
         self.0.push((key, None));
     }
 
+    fn purpose(&self) -> Purpose {
+        let adds = self.0.iter().any(|(_, value)| value.is_some());
+        if adds { Purpose::Upkeep } else { Purpose::Removal }
+    }
+
     pub fn bytes(&self) -> usize {
         self.0.iter().flat_map(|(_, value)| value).map(Vec::len).sum()
     }
@@ -153,7 +158,7 @@ impl Shelf {
         if changes.0.is_empty() {
             return Ok(());
         }
-        room::check(&self.database.path, Purpose::Upkeep)?;
+        room::check(&self.database.path, changes.purpose())?;
         // Only the last change of each key counts.
         changes.0.reverse();
         changes.0.sort_by(|a, b| a.0.0.cmp(&b.0.0));
