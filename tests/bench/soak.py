@@ -14,8 +14,16 @@ STEPS_A_DAY = 4
 SENT_SECONDS = 120
 # With a week's partition on top, every tier is full within the first quarter of the shortest run.
 CONFIG = "[retention]\nevidence_days = 10\nledger_days = 10\n"
-# What is watched, with its unit and the growth that the allocator, sled's segments and chance explain.
-GAUGES = [("memory", "MB", 1.15), ("descriptors", "", 1.1), ("disk", "MB", 1.15)]
+TIERS = ("head", "blocks", "evidence", "ledgers")
+# What is watched, with its unit, and the factor and the amount by which it may grow. A tier that
+# never expired would double. A small database grows to about six of sled's segments before it
+# reuses any, which takes these two longer than the run.
+GAUGES = [
+    ("memory", "MB", 1.15, 0),
+    ("descriptors", "", 1.1, 0),
+    ("disk of the tiers", "MB", 1.25, 0),
+    ("disk of meta and documents", "MB", 1, 3),
+]
 
 
 def query(advisor: Hurried) -> None:
@@ -31,7 +39,7 @@ def run(bench: Bench) -> Iterator[Result]:
     weeks = 12 if bench.check else 48
     config = bench.scratch / "advisor.toml"
     config.write_text(CONFIG)
-    readings: list[tuple[float, float, float]] = []
+    readings: list[tuple[float, ...]] = []
     with Hurried(bench, "soak", int(time.time()), "--config", config) as advisor:
         for _ in range(weeks * 7):
             for _ in range(STEPS_A_DAY):
@@ -39,8 +47,11 @@ def run(bench: Bench) -> Iterator[Result]:
                 send(bench, DEVICES, now_s - SENT_SECONDS, now_s, "advisor", advisor.address)
                 advisor.skip(DAY // STEPS_A_DAY)
             query(advisor)
-            disk = disk_bytes(advisor.folder) / MB
-            readings.append((advisor.rss_mb(), advisor.descriptors(), disk))
+            disks = (
+                sum(disk_bytes(advisor.folder / part) for part in parts) / MB
+                for parts in (TIERS, ("meta", "documents"))
+            )
+            readings.append((advisor.rss_mb(), advisor.descriptors(), *disks))
         advisor.verified()
 
     events, quarter = advisor.events, len(readings) // 4
@@ -52,11 +63,13 @@ def run(bench: Bench) -> Iterator[Result]:
         target=f"at least {weeks // 2} of each",
         met=min(events["sealed"], *expired.values()) >= weeks // 2,
     )
-    for (gauge, unit, growth), values in zip(GAUGES, zip(*readings, strict=True), strict=True):
+    for (gauge, unit, growth, more), values in zip(
+        GAUGES, zip(*readings, strict=True), strict=True
+    ):
         early, late = max(values[quarter : 2 * quarter]), max(values[-quarter:])
         yield Result(
             f"Soak: peak {gauge} in the second quarter, and in the last",
             f"{amount(early, unit)}, {amount(late, unit)}",
-            target=f"at most {growth:g}×",
-            met=late <= early * growth,
+            target=f"at most {more} {unit} more" if more else f"at most {growth:g}×",
+            met=late <= early * growth + more,
         )
