@@ -150,8 +150,10 @@ impl<'a> Draft<'a> {
     fn finish(mut self, books: &Books<'_>) -> Advice {
         let mut all: Vec<&mut Finding> =
             self.findings.iter_mut().flat_map(|it| &mut it.1).collect();
-        overlap::keep_within(&mut all, &books.total);
-        overlap::keep_idle_within(&mut all, books);
+        if !books.partial {
+            overlap::keep_within(&mut all, &books.total);
+            overlap::keep_idle_within(&mut all, books);
+        }
         let mut recommendations = Vec::new();
         for (about, findings) in self.findings {
             recommendations

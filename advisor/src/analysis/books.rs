@@ -39,6 +39,8 @@ pub struct Books<'a> {
     pub observed: Option<Period>,
     /// By workload, the runs that the store knows and that lie outside the period.
     pub other_runs: BTreeMap<String, Vec<PastRun>>,
+    /// They lack some of the fleet's ledgers, so their total bounds nothing.
+    pub partial: bool,
     /// For an imported node that is another node's past, the id of that one.
     shown_as: BTreeMap<String, String>,
     /// [`accelerator_name`] of each model met, since a large fleet would ask a million times.
@@ -113,6 +115,7 @@ impl<'a> Books<'a> {
             unobserved_device_seconds: 0.0,
             observed: None,
             other_runs: BTreeMap::new(),
+            partial: false,
             hours: BTreeMap::new(),
             names: HashMap::new(),
             stock: OnceLock::new(),

@@ -12,12 +12,14 @@ use crate::analysis::job::{self, Run};
 use crate::analysis::jobs::Jobs;
 use crate::decisions::Sorted;
 use crate::outcomes::{self, Week};
-use crate::period::{HOUR, Period, WEEK};
+use crate::period::{HOUR, MINUTE, Period, WEEK};
 use crate::records::JobRecord;
 use crate::summariser::job_records;
 
 /// Earlier runs are loaded so many at a time, since a year has millions.
 const RECALLED_AT_ONCE: usize = 2000;
+/// A weekly report is made within this time of its period's end, unless the advisor was away.
+const JUST_DUE: i64 = 15 * MINUTE;
 
 /// All that is known of a period.
 pub struct Examined<'a> {
@@ -30,9 +32,25 @@ pub struct Examined<'a> {
 }
 
 impl Queries {
+    /// The ids of all runs of these jobs' workloads, and maybe more. The store lists each part of a
+    /// joined job under what that part alone knows, which may be less than the whole does.
+    pub(super) fn runs_like<'a>(
+        &self,
+        jobs: impl IntoIterator<Item = &'a JobRecord>,
+    ) -> anyhow::Result<Vec<String>> {
+        let mut keys = BTreeSet::new();
+        for job in jobs {
+            keys.insert(job.workload());
+            for id in job.members.iter().chain(job.members.first().map(|_| &job.id)) {
+                keys.extend(self.store.jobs(id)?.iter().map(JobRecord::workload));
+            }
+        }
+        Ok(Vec::from_iter(self.store.runs(&keys)?))
+    }
+
     /// Gives the books their workloads' runs from other periods, whose memory peaks count too.
     fn recall(&self, books: &mut Books<'_>, records: &Jobs) -> anyhow::Result<()> {
-        let ids = self.store.runs(&records.iter().map(JobRecord::workload).collect())?;
+        let ids = self.runs_like(records.iter())?;
         let ids = Vec::from_iter(ids.iter().filter(|id| records.get(id).is_none()));
         let mut joined = BTreeSet::new();
         for some in ids.chunks(RECALLED_AT_ONCE) {
@@ -87,7 +105,9 @@ impl Queries {
         // for the minutes since. For another period they come first, so as not to hold two books.
         let (hours, last_week) =
             (period.widened(HOUR), Period::new(self.now_ms - WEEK, self.now_ms).widened(HOUR));
-        let same = hours.from == last_week.from && (WEEK..=last_week.ms()).contains(&hours.ms());
+        let same = hours.from == last_week.from
+            && hours.to <= last_week.to
+            && self.now_ms - hours.to <= JUST_DUE;
         let apart = (!same).then(|| self.all_outcomes()).transpose()?;
         self.advise(&mut self.books(period, None)?, |books, records, runs, all| {
             let mut known = self.decisions()?;
@@ -99,5 +119,36 @@ impl Queries {
             drop(known);
             look(Examined { books, records, runs, advice, outcomes })
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use perstep_proto::v1::Holder;
+
+    use super::*;
+    use crate::scenario::{Machine, Stored};
+
+    /// A job in two parts, of which one knows its user and the other its program.
+    fn joined(id: &str) -> [JobRecord; 2] {
+        let (user, name) = ("trainer".to_owned(), "train.py".to_owned());
+        let part = |id, holder| JobRecord { id, holder: Some(holder), ..JobRecord::default() };
+        let head = part(id.to_owned(), Holder { user, ..Holder::default() });
+        let member = part(format!("part-of-{id}"), Holder { name, ..Holder::default() });
+        [
+            JobRecord { members: vec![member.id.clone()], ..head },
+            JobRecord { part_of: id.into(), ..member },
+        ]
+    }
+
+    #[test]
+    fn an_earlier_run_is_found_though_none_of_its_parts_knows_the_whole_workload() {
+        let stored = Stored::of(&Machine::new("h100", 1, 5, []));
+        let store = &*stored.queries.store;
+        store.commit(0, &[], &[joined("earlier"), joined("present")].concat(), &[]).unwrap();
+        let present = job_records(store, [&"present".to_owned()]).unwrap();
+        let whole_key = BTreeSet::from_iter(present.iter().map(JobRecord::workload));
+        assert!(store.runs(&whole_key).unwrap().is_empty());
+        assert!(stored.queries.runs_like(present.iter()).unwrap().contains(&"earlier".to_owned()));
     }
 }

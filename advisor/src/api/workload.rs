@@ -39,12 +39,7 @@ impl Queries {
         job: &JobRecord,
     ) -> Result<(Books<'_>, Jobs), Status> {
         let workload = job.workload();
-        let mut keys = BTreeSet::from([workload.clone()]);
-        // The parts of a job that spans nodes may each know less than the whole does.
-        for id in job.members.iter().take(1).flat_map(|member| [&job.id, member]) {
-            keys.extend(self.store.jobs(id).map_err(internal)?.iter().map(JobRecord::workload));
-        }
-        let ids = self.store.runs(&keys).map_err(internal)?;
+        let ids = self.runs_like([job]).map_err(internal)?;
         let mut records =
             job_records(&*self.store, ids.iter().chain([&job.id])).map_err(internal)?;
         records.retain(|other| other.workload() == workload);
@@ -78,6 +73,7 @@ impl Queries {
             self.add_ledgers(&mut books, &wanted)?;
         }
         books.recall(records.iter());
+        books.partial = true;
         Ok((books, records))
     }
 

@@ -5,7 +5,8 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use super::files::Kept;
 
-/// Beside the logs' share, this leaves room within the usual limit of 1,024 descriptors.
+/// Beside the logs' share, this leaves room for a few dozen trainers within a limit of 1,024
+/// descriptors. The service has a higher one.
 const MOST_KEPT: usize = 256;
 
 static KEPT: AtomicUsize = AtomicUsize::new(0);
