@@ -1,5 +1,6 @@
 //! Real agents on the scripted NVML library, and the account of what they produced.
 
+use std::collections::BTreeMap;
 use std::fs;
 use std::sync::Mutex;
 use std::time::Duration;
@@ -108,6 +109,17 @@ fn of_agents(truth: &Truth, wanted: impl Fn(Fate) -> bool) -> u64 {
     batches.map(Batch::sample_count).sum()
 }
 
+/// An agent lives once in an era. Were its dates to lag, it would add to minutes whose raw samples
+/// have expired, and the ledger would rightly differ from a calm advisor's.
+fn assert_lives_share_no_minute(truth: &Truth) {
+    let mut runs = BTreeMap::new();
+    for batch in truth.stored() {
+        let node = &batch.roster.as_ref().unwrap().node.as_ref().unwrap().name;
+        let run = runs.entry((node, batch.to_ms / 60_000)).or_insert(&batch.run_id);
+        assert_eq!(*run, &batch.run_id, "the dates of {node} do not move on with the eras");
+    }
+}
+
 /// Lets the agents run in peace until they have sent their backlogs and their counts of drops.
 pub fn settle(agents: &[Agent], address: &str, shared: &Mutex<Shared>) -> Account {
     agents.iter().for_each(|agent| agent.host.order(""));
@@ -128,6 +140,7 @@ pub fn settle(agents: &[Agent], address: &str, shared: &Mutex<Shared>) -> Accoun
         let before = (run.clone(), sequence.saturating_sub(1));
         assert!(truth.batches.contains_key(&before), "{before:?} was neither spooled nor sent");
     }
+    assert_lives_share_no_minute(truth);
     Account {
         produced: of_agents(truth, |_| true),
         stored: of_agents(truth, |fate| matches!(fate, Fate::Acknowledged(_))),

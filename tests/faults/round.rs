@@ -112,7 +112,7 @@ fn killed_after_a_disk_fault(site: &mut Site, findings: &mut Findings) -> String
 
 fn next_era(site: &mut Site, agents: &[Agent]) {
     site.pass_hours(ERA_HOURS);
-    agents.iter().for_each(|agent| agent.host.clock.jump_to(site.shared.lock().unwrap().ahead_ms));
+    agents.iter().for_each(|agent| agent.host.skip_to(site.shared.lock().unwrap().ahead_ms));
 }
 
 /// Runs eras until there have been `kills`.
