@@ -5,7 +5,7 @@
 
 pub mod sled;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::Result;
 use perstep_config::Retention;
@@ -39,7 +39,7 @@ impl From<&Batch> for Encoded {
 #[derive(Debug, Default)]
 pub struct Backlog {
     /// The times that they touch, by node id.
-    pub nodes: std::collections::BTreeMap<String, Vec<Period>>,
+    pub nodes: BTreeMap<String, Vec<Period>>,
     pub batches: usize,
     /// Names these facts to [`Store::commit`].
     pub ticket: u64,
@@ -117,6 +117,10 @@ pub trait Store: Send + Sync {
     ) -> Result<()> {
         self.ledgers(period, None, &mut |ledger| visit(&ledger))
     }
+
+    /// The weights of these nodes' ledgers of an hour, by node id. Unlike [`Self::ledgers`] it
+    /// answers even when some are known to be lost, since nothing is totalled from it.
+    fn ledger_weights(&self, hour: Period, node_ids: &[&str]) -> Result<BTreeMap<String, u64>>;
 
     fn node(&self, id: &str) -> Result<Option<NodeRecord>>;
 

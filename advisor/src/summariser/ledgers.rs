@@ -1,6 +1,6 @@
 //! Rebuilds the ledgers that new evidence has outdated.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::time::Instant;
 
 use anyhow::Result;
@@ -13,7 +13,7 @@ use crate::analysis::reports::Reports;
 use crate::analysis::twins::Twins;
 use crate::analysis::{LONG_IDLE, ledger, part_ids};
 use crate::period::{HOUR, Period};
-use crate::records::NodeHour;
+use crate::records::{NodeHour, NodeRecord};
 use crate::store::Stale;
 
 /// Evidence of this many nodes of one job is kept between the two readings of a rebuild.
@@ -24,8 +24,10 @@ impl Summariser {
     pub(super) fn rebuild(&self) -> Result<()> {
         let (mut stale, began) = (self.store.stale()?, Instant::now());
         stale.retain(|stale| !self.rests().holds_back(stale.hour_ms, began));
-        let twins =
-            if stale.is_empty() { Twins::default() } else { Twins::among(&self.store.nodes()?) };
+        let mut nodes = if stale.is_empty() { Vec::new() } else { self.store.nodes()? };
+        let twins = Twins::among(&nodes);
+        nodes.retain(NodeRecord::is_imported);
+        let imported: BTreeSet<String> = nodes.into_iter().map(|it| it.id().to_owned()).collect();
         for stale in stale.chunk_by(|a, b| a.hour_ms == b.hour_ms) {
             let hour = Period::new(stale[0].hour_ms, stale[0].hour_ms + HOUR);
             let (mut ledgers, mut done) = (Vec::new(), BTreeSet::new());
@@ -40,11 +42,8 @@ impl Summariser {
                     ledger.weight = minutes.iter().map(NodeMinute::weight).sum();
                 }
             }
-            let mut weights = BTreeMap::new();
             let node_ids: Vec<&str> = done.iter().map(String::as_str).collect();
-            self.store.ledgers(hour, Some(&node_ids), &mut |old| {
-                weights.extend(old.node.map(|node| (node.id, old.weight)));
-            })?;
+            let weights = self.store.ledger_weights(hour, &node_ids)?;
             // Once an hour's evidence has expired its ledger is final: a stray batch cannot undo it.
             ledgers.retain(|new| {
                 new.node
@@ -53,7 +52,8 @@ impl Summariser {
                     .is_none_or(|old| *old <= new.weight)
             });
             self.store.put_ledgers(&ledgers, stale)?;
-            self.rests().note(hour.from, done.len(), began);
+            // An import does not come back every minute, and counts on its queries to summarise it.
+            self.rests().note(hour.from, done.difference(&imported).count(), began);
         }
         Ok(())
     }

@@ -6,7 +6,7 @@
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
-/// Up to this many nodes, a rebuild is quick enough to follow every pass and precede a query.
+/// Up to this many nodes with agents, a rebuild is quick enough to follow every pass and precede a query.
 pub const SMALL_FLEET: usize = 128;
 /// With more, an hour that has been rebuilt waits this long. It stays listed as stale meanwhile.
 const REST: Duration = Duration::from_secs(10 * 60);

@@ -21,6 +21,11 @@ fn ledgers(summariser: &Summariser) -> Vec<NodeHour> {
     all
 }
 
+fn booked(summariser: &Summariser) -> f64 {
+    let entries = ledgers(summariser).into_iter().flat_map(|ledger| ledger.entries);
+    entries.filter_map(|entry| Some(entry.tally?.seconds())).sum()
+}
+
 /// The hours of which there are ledgers, from 0.
 fn known_hours(summariser: &Summariser) -> Vec<i64> {
     ledgers(summariser).iter().map(|ledger| (ledger.start_ms - START) / HOUR).collect()
@@ -134,19 +139,47 @@ fn a_large_fleets_ledgers_rest_between_passes_but_catching_up_ends_that() {
         summariser.store.append(&Vec::from_iter((0..=rest::SMALL_FLEET).map(of_node))).unwrap();
         summariser.keep_up().unwrap();
     };
-    let booked = || -> f64 {
-        let entries = ledgers(&summariser).into_iter().flat_map(|ledger| ledger.entries);
-        entries.filter_map(|entry| Some(entry.tally?.seconds())).sum()
-    };
     send(&batches[0]);
-    let first = booked();
+    let first = booked(&summariser);
     assert_eq!(first, 50.0 * (rest::SMALL_FLEET + 1) as f64);
     send(&batches[1]);
     summariser.freshen().unwrap();
-    assert_eq!((booked(), summariser.store.backlog(1).unwrap().batches), (first, 0));
+    assert_eq!((booked(&summariser), summariser.store.backlog(1).unwrap().batches), (first, 0));
     summariser.catch_up().unwrap();
-    assert_eq!(booked(), 2.0 * first);
+    assert_eq!(booked(&summariser), 2.0 * first);
     assert!(summariser.store.stale().unwrap().is_empty());
+}
+
+#[test]
+fn each_query_of_a_large_import_summarises_all_that_it_has_sent() {
+    let (summariser, _folder) = open();
+    let batches = Machine::new("h100", 1, 100, []).batches();
+    for (batch, seconds) in batches.iter().zip([50.0, 100.0]) {
+        let of_node = |number: usize| {
+            let mut batch = batch.clone();
+            let roster = batch.roster.as_mut().unwrap();
+            roster.devices[0].id = format!("GPU-{number}");
+            let node = roster.node.as_mut().unwrap();
+            (node.id, node.imported) = (number.to_string(), true);
+            batch
+        };
+        summariser.store.append(&Vec::from_iter((0..=rest::SMALL_FLEET).map(of_node))).unwrap();
+        summariser.freshen().unwrap();
+        assert_eq!(booked(&summariser), seconds * (rest::SMALL_FLEET + 1) as f64);
+    }
+}
+
+#[test]
+fn a_loss_of_ledgers_stops_queries_but_not_the_rebuilding() {
+    let (summariser, folder) = open();
+    let lost = folder.path().join("lost");
+    fs::create_dir(&lost).and_then(|()| fs::write(lost.join("ledgers-0000000001.1"), "")).unwrap();
+    summariser.store.append(&[batch_of("node")]).unwrap();
+    summariser.catch_up().unwrap();
+    assert!(summariser.store.stale().unwrap().is_empty());
+    summariser.store.ledgers(scenario::hours(1), None, &mut drop).unwrap_err();
+    fs::remove_dir_all(lost).unwrap();
+    assert_eq!(known_hours(&summariser), [0]);
 }
 
 #[test]

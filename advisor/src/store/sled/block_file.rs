@@ -4,7 +4,7 @@
 //! over as pages split, and take nearly twice its size. So sled holds only each block's place.
 
 use std::fs::File;
-use std::io::Write;
+use std::io::{ErrorKind, Write};
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 
@@ -16,6 +16,26 @@ use super::shelf::sync_path;
 use crate::records::{Block, BlockPlace};
 
 const NAME: &str = "samples";
+
+/// The file was read and does not hold the block, so trying again cannot help.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct Damaged(&'static str);
+
+pub fn length(partition: &Path) -> Result<u64> {
+    let path = partition.join(NAME);
+    match path.metadata() {
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(0),
+        outcome => Ok(outcome.with_context(|| format!("cannot read {}", path.display()))?.len()),
+    }
+}
+
+/// Removes all but the first bytes. No place may lie beyond them.
+pub fn cut(partition: &Path, kept: u64) -> Result<()> {
+    let path = partition.join(NAME);
+    let cut = File::options().write(true).open(&path).and_then(|file| file.set_len(kept));
+    cut.with_context(|| format!("cannot write {}", path.display()))
+}
 
 /// Durably adds blocks, and gives their places. What a crash leaves at the end of the file has no
 /// place, and is never read.
@@ -48,10 +68,11 @@ pub fn read(partition: &Path, place: BlockPlace) -> Result<Block> {
     let (path, BlockPlace { offset, length, crc32 }) = (partition.join(NAME), place);
     let read = || {
         let file = File::open(&path)?;
-        ensure!(offset.saturating_add(length) <= file.metadata()?.len(), "the file is cut short");
+        let whole = offset.saturating_add(length) <= file.metadata()?.len();
+        ensure!(whole, Damaged("the file is cut short"));
         let mut bytes = vec![0; length as usize];
         file.read_exact_at(&mut bytes, offset)?;
-        ensure!(crc32fast::hash(&bytes) == crc32, "its checksum is wrong");
+        ensure!(crc32fast::hash(&bytes) == crc32, Damaged("its checksum is wrong"));
         Ok(Block::decode(&bytes[..])?)
     };
     read().with_context(|| format!("cannot read the block at byte {offset} of {}", path.display()))

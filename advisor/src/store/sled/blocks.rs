@@ -3,15 +3,19 @@
 //! Partitions follow the order of arrival, like heads, and expire by when they were written. The
 //! catalog in `meta` says which times each one holds.
 
+#[cfg(test)]
+mod tests;
+
 use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
 use perstep_proto::transport::{MAX_INTERVAL_MS, MOST_AHEAD_MS};
 
+use super::block_file::Damaged;
 use super::head::{Contents, Heads, Slot};
 use super::shelf::{Changes, Fields, Key, Shelf};
 use super::tier::Tier;
-use super::{block_file, codec};
+use super::{block_file, codec, losses};
 use crate::analysis::facts;
 use crate::period::{HOUR, Period, floor};
 use crate::records::{Block, BlockPartition, BlockPlace, Facts};
@@ -62,7 +66,7 @@ impl Blocks {
         Ok(Self { tier: Tier::open(folder)? })
     }
 
-    /// Copies a head into blocks, durably. Doing it again after a crash writes the same blocks.
+    /// Copies a head into blocks, durably. Doing it again after a fault writes only what is missing.
     pub fn seal(
         &self,
         meta: &Shelf,
@@ -85,6 +89,11 @@ impl Blocks {
             created_ms: now_ms,
             ..BlockPartition::default()
         });
+        partition.from_ms = partition.from_ms.min(extent.from);
+        partition.to_ms = partition.to_ms.max(extent.to);
+        let id = partition.id as i64;
+        let shelf = self.tier.create(id)?;
+        self.cut_unplaced(&shelf, &partition)?;
         // Nodes whose batches came one after another share the head's pages.
         let mut contents = Vec::from_iter(contents);
         contents.sort_by_key(|(_, slots)| slots.first().map(|slot| slot.number));
@@ -96,17 +105,37 @@ impl Blocks {
         });
         let blocks = groups.map(|(node_id, group)| {
             let extent = group.iter().fold(group[0].extent, |all, slot| all.hull(slot.extent));
+            let name = Name { node_id, extent, first_batch: group[0].number };
+            if let Some(place) = shelf.get::<BlockPlace>(&name.key(PLACE))?
+                && matches!(self.get(id, &name, place), Ok(Some(_)))
+            {
+                return Ok(None);
+            }
             let batches = heads.read(head, group)?;
             // An empty block would replace the one that an earlier seal wrote.
             ensure!(batches.len() == group.len(), "head {head} has gone during its seal");
             let block = codec::pack(facts::merge(batches.into_iter().map(Facts::from).collect()))?;
-            Ok((Name { node_id, extent, first_batch: group[0].number }, block))
+            Ok(Some((name, block)))
         });
-        self.put(&mut partition, blocks)?;
+        self.put(&mut partition, blocks.filter_map(Result::transpose))?;
         partition.written_ms = now_ms;
         let mut changes = Changes::default();
-        changes.put(Key::new(CATALOG).number(partition.id as i64), &partition);
+        changes.put(Key::new(CATALOG).number(id), &partition);
         meta.commit(changes)
+    }
+
+    /// Removes the blocks that a failed seal wrote and gave no place. It cannot do so itself, since
+    /// places whose write has failed may yet prove to be on the disk.
+    fn cut_unplaced(&self, shelf: &Shelf, partition: &BlockPartition) -> Result<()> {
+        let (path, mut needed) = (self.tier.path(partition.id as i64), partition.bytes);
+        let length = block_file::length(&path)?;
+        if length > needed {
+            shelf.scan(&Key::new(PLACE), &Key::new(PLACE).end(), |_, place: BlockPlace| {
+                needed = needed.max(place.offset.saturating_add(place.length));
+                Ok(())
+            })?;
+        }
+        if length > needed { block_file::cut(&path, needed) } else { Ok(()) }
     }
 
     /// Durably adds blocks to a partition. The caller puts its new entry in the catalog.
@@ -119,10 +148,10 @@ impl Blocks {
         self.tier.create(id)?;
         for (name, place) in block_file::append(&self.tier.path(id), blocks)? {
             changes.put(name.key(PLACE), &place);
-            partition.bytes += place.length;
             partition.from_ms = partition.from_ms.min(name.extent.from);
             partition.to_ms = partition.to_ms.max(name.extent.to);
         }
+        partition.bytes = block_file::length(&self.tier.path(id))?;
         self.tier.apply(id, changes)?;
         self.tier.sync()
     }
@@ -138,7 +167,8 @@ impl Blocks {
         }
     }
 
-    /// A node's blocks that touch `period`.
+    /// A node's blocks that touch `period`. A damaged one is recorded as a loss and left out, so
+    /// that it does not stop the summaries of every node.
     pub fn read(&self, meta: &Shelf, node_id: &str, period: Period) -> Result<Vec<Facts>> {
         let mut found = Vec::new();
         for partition in catalog(meta)? {
@@ -154,8 +184,14 @@ impl Blocks {
                 Ok(())
             })?;
             for (name, place) in places {
-                let block = self.get(partition.id as i64, &name, place)?;
-                found.extend(block.map(codec::unpack).transpose()?);
+                match self.get(partition.id as i64, &name, place) {
+                    Err(error) if error.is::<Damaged>() => {
+                        let how = format!("the samples of node {node_id:?}: {error:#}");
+                        let path = self.tier.path(partition.id as i64);
+                        losses::record(&path, format_args!("byte-{}", place.offset), &how)?;
+                    }
+                    block => found.extend(block?.map(codec::unpack).transpose()?),
+                }
             }
         }
         Ok(found)

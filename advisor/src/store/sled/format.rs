@@ -14,25 +14,33 @@ const VERSION: u32 = 2;
 pub const MARKER: &str = "FORMAT";
 /// The marker while a restore is under way.
 pub const UNFINISHED: &str = "perstep unfinished restore\n";
-const DRAFT: &str = "FORMAT.new";
+pub const DRAFT: &str = "FORMAT.new";
+
+pub fn unusable(folder: &Path) -> String {
+    format!("cannot use the data directory {}; choose another with --data-dir", folder.display())
+}
+
+/// Durably replaces the marker. A crash leaves the old one or the new.
+pub fn mark(folder: &Path, text: &[u8]) -> Result<()> {
+    let draft = folder.join(DRAFT);
+    fs::write(&draft, text).with_context(|| unusable(folder))?;
+    sync_path(&draft)?;
+    fs::rename(&draft, folder.join(MARKER)).with_context(|| unusable(folder))?;
+    sync_path(folder)
+}
 
 /// Holds the directory until it is dropped. A newer or foreign directory is left untouched:
 /// sled would open another version's files without complaint, and show them as empty.
 pub fn claim(folder: &Path) -> Result<File> {
     let shown = folder.display();
-    let fault = || format!("cannot use the data directory {shown}; choose another with --data-dir");
+    let fault = || unusable(folder);
     fs::create_dir_all(folder).with_context(fault)?;
     let lock = File::open(folder).with_context(fault)?;
     match lock.try_lock() {
         Err(TryLockError::WouldBlock) => bail!("another advisor is using {shown}"),
         outcome => outcome.with_context(fault)?,
     }
-    let mark = || {
-        fs::write(folder.join(DRAFT), format!("{NAME} {VERSION}\n")).with_context(fault)?;
-        sync_path(&folder.join(DRAFT))?;
-        fs::rename(folder.join(DRAFT), folder.join(MARKER)).with_context(fault)?;
-        sync_path(folder)
-    };
+    let mark_current = || mark(folder, format!("{NAME} {VERSION}\n").as_bytes());
     let marker = match fs::read(folder.join(MARKER)) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => {
             // Other files may share the folder, as `lost+found` and configuration do.
@@ -43,7 +51,7 @@ pub fn claim(folder: &Path) -> Result<File> {
                     "{shown} holds \"{name}\" but no {MARKER} file, so it is not a perstep store; choose another with --data-dir"
                 );
             }
-            mark()?;
+            mark_current()?;
             // The folder may be new too. Those above it need not be readable, or be able to sync.
             std::path::absolute(folder)?.ancestors().skip(1).for_each(|it| drop(sync_path(it)));
             return Ok(lock);
@@ -54,7 +62,7 @@ pub fn claim(folder: &Path) -> Result<File> {
         str::from_utf8(&marker).ok().and_then(|text| text.strip_prefix(NAME)?.trim().parse().ok());
     match version {
         Some(VERSION) => Ok(lock),
-        Some(1..VERSION) => mark().map(|()| lock),
+        Some(1..VERSION) => mark_current().map(|()| lock),
         Some(other) => bail!(
             "{shown} is in store format {other}, and this perstep reads format {VERSION}; upgrade perstep"
         ),

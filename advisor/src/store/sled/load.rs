@@ -9,8 +9,8 @@ use anyhow::{Context, Result, ensure};
 use prost::Message;
 
 use super::blocks::{CATALOG, Name};
-use super::format::{self, MARKER, UNFINISHED};
-use super::shelf::{Changes, Key, sync_path};
+use super::format::{self, DRAFT, MARKER, UNFINISHED};
+use super::shelf::{Changes, Key};
 use super::{SledStore, summarised};
 use crate::analysis::evidence::NodeMinute;
 use crate::period::Period;
@@ -29,7 +29,7 @@ impl SledStore {
     /// and if that fails the folder is left empty.
     pub fn create<T>(folder: &Path, fill: impl FnOnce(&Self) -> Result<T>) -> Result<T> {
         let (shown, marker) = (folder.display(), folder.join(MARKER));
-        let unusable = || format!("cannot use {shown}; choose another with --data-dir");
+        let unusable = || format::unusable(folder);
         let entries = match fs::read_dir(folder) {
             Err(error) if error.kind() == ErrorKind::NotFound => None,
             outcome => Some(outcome.with_context(unusable)?),
@@ -44,21 +44,14 @@ impl SledStore {
         }
         let lock = format::claim(folder)?;
         ensure!(!folder.join(PARTS[0]).exists(), "an advisor has just made a store in {shown}");
-        let mark = |text: &[u8]| {
-            let draft = marker.with_extension("new");
-            fs::write(&draft, text).with_context(unusable)?;
-            sync_path(&draft)?;
-            fs::rename(&draft, &marker).with_context(unusable)?;
-            sync_path(folder)
-        };
         let make = || {
             let whole = fs::read(&marker)?;
-            mark(UNFINISHED.as_bytes())?;
+            format::mark(folder, UNFINISHED.as_bytes())?;
             let filled = fill(&Self::open_claimed(folder, lock.try_clone()?)?)?;
-            mark(&whole).map(|()| filled)
+            format::mark(folder, &whole).map(|()| filled)
         };
         make().inspect_err(|_| {
-            let _ = fs::remove_file(marker.with_extension("new"));
+            let _ = fs::remove_file(folder.join(DRAFT));
             for part in PARTS.map(|part| folder.join(part)) {
                 let _ = fs::remove_dir_all(&part).or_else(|_| fs::remove_file(&part));
             }

@@ -1,6 +1,7 @@
 //! The record of databases that have lost writes: a file for each loss, in the store's folder `lost`.
 //! It outlives the database, and stays until a person removes it.
 
+use std::fmt::Display;
 use std::fs;
 use std::io::ErrorKind;
 use std::path::Path;
@@ -17,17 +18,20 @@ fn notice(store: &Path, what: &str) -> String {
     format!("{what}; restore a backup, or accept the loss by removing {}", folder.display())
 }
 
-/// Durably notes that a database, now at this count of writes, has lost some.
-pub fn record(database: &Path, writes: u64, how: &str) -> Result<()> {
+/// Durably notes that a database has lost data. `which` tells its losses apart, as its count of
+/// writes does, and one that is met again is not logged again.
+pub fn record(database: &Path, which: impl Display, how: &str) -> Result<()> {
     let store = database.ancestors().skip(1).find(|folder| folder.join(MARKER).exists());
     let store = store.with_context(|| format!("{} has lost data: {how}", database.display()))?;
     let name = database.strip_prefix(store)?.to_string_lossy();
     let (folder, what) = (store.join(FOLDER), format!("{name} has lost data: {how}"));
-    tracing::error!("{}", notice(store, &what));
-    let file = folder.join(format!("{}.{writes}", name.replace('/', "-")));
-    fs::create_dir_all(&folder)
-        .and_then(|()| fs::write(&file, format!("{what}\n")))
-        .with_context(|| format!("cannot write {}", file.display()))?;
+    let file = folder.join(format!("{}.{which}", name.replace('/', "-")));
+    if !fs::read_to_string(&file).is_ok_and(|noted| noted.trim_end() == what) {
+        tracing::error!("{}", notice(store, &what));
+        fs::create_dir_all(&folder)
+            .and_then(|()| fs::write(&file, format!("{what}\n")))
+            .with_context(|| format!("cannot write {}", file.display()))?;
+    }
     [&file, &folder, store].into_iter().try_for_each(sync_path)
 }
 

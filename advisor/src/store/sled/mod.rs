@@ -249,6 +249,14 @@ impl Store for SledStore {
         losses::refuse(&self.folder, "ledgers")
     }
 
+    fn ledger_weights(&self, hour: Period, node_ids: &[&str]) -> Result<BTreeMap<String, u64>> {
+        let mut weights = BTreeMap::new();
+        summaries::ledgers(&self.ledgers, hour, Some(node_ids), &mut |ledger| {
+            weights.extend(ledger.node.map(|node| (node.id, ledger.weight)));
+        })?;
+        Ok(weights)
+    }
+
     fn node(&self, id: &str) -> Result<Option<NodeRecord>> {
         self.meta.get(&Key::new(NODE).text(id))
     }

@@ -119,7 +119,8 @@ pub fn open(path: &Path) -> Result<Arc<Opened>> {
         let quick = file.metadata()?.len() <= QUICK_AUDIT_BYTES;
         let opened = Opened { db, file, mark, audited: false.into(), failed: false.into() };
         opened.check(opened.compare_with_mark(path))?;
-        if quick {
+        // Without a tally, as in store format 1, no later loss would be noticed.
+        if quick || opened.check(Tally::read(&opened.db))?.is_none() {
             opened.check(opened.audit(path))?;
         }
         // Even if it is not new: whoever made it may have been killed before syncing it.
@@ -147,4 +148,24 @@ fn remove_drafts(path: &Path) -> io::Result<()> {
         }
     }
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_large_database_without_a_tally_gets_one_as_it_opens() {
+        let folder = tempfile::tempdir().unwrap();
+        let old = sled::open(folder.path()).unwrap();
+        for number in 0..QUICK_AUDIT_BYTES / 1900 {
+            old.insert(format!("b{number:09}"), vec![7u8; 2000]).unwrap();
+        }
+        old.flush().unwrap();
+        drop(old);
+        let opened = open(folder.path()).unwrap();
+        assert!(opened.file.metadata().unwrap().len() > QUICK_AUDIT_BYTES);
+        let digest = Tally::read(&opened.db).unwrap().unwrap().digest;
+        assert_eq!(digest, tally::digest(&opened.db).unwrap());
+    }
 }
