@@ -21,7 +21,7 @@ TIERS = ("head", "blocks", "evidence", "ledgers")
 GAUGES = [
     ("memory", "MB", 1.15, 0),
     ("descriptors", "", 1.1, 0),
-    ("disk of the tiers", "MB", 1.25, 0),
+    ("disk of the tiers", "MB", 1.15, 0),
     ("disk of meta and documents", "MB", 1, 3),
 ]
 
