@@ -149,6 +149,7 @@ mod tests {
         let present = job_records(store, [&"present".to_owned()]).unwrap();
         let whole_key = BTreeSet::from_iter(present.iter().map(JobRecord::workload));
         assert!(store.runs(&whole_key).unwrap().is_empty());
-        assert!(stored.queries.runs_like(present.iter()).unwrap().contains(&"earlier".to_owned()));
+        let found = stored.queries.runs_like(present.iter()).unwrap();
+        assert!(job_records(store, &found).unwrap().get("earlier").is_some());
     }
 }
