@@ -85,6 +85,7 @@ impl Advisor {
         health.set_serving::<Ingest>().await;
         health.set_serving::<QueryServiceServer<Api>>().await;
         health.set_serving::<DecisionServiceServer<Api>>().await;
+        health.set_serving::<AdminServiceServer<Admin>>().await;
         let reflection = || {
             tonic_reflection::server::Builder::configure()
                 .register_encoded_file_descriptor_set(DESCRIPTORS)

@@ -25,8 +25,8 @@ const REJECTED: Spec = counter(
     "Impossible readings that were taken out of batches.",
 );
 const PASSED_OVER: Spec = counter(
-    "perstep.advisor.passed_over_minutes",
-    "{minute}",
+    "perstep.advisor.failed_summaries",
+    "{summary}",
     "Times that a node's minute could not be summarised.",
 );
 const UNTRACKED: Spec = counter(
