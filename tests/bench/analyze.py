@@ -18,7 +18,7 @@ GPUS = 8
 FULL_BYTES = 1e9
 # Ten times the work may take this many times the CPU. The tenth takes a second, which varies by
 # a quarter from run to run.
-LINEAR = 13
+LINEAR = 12
 START = datetime(2026, 1, 5, tzinfo=UTC)
 # Stands for the date and the hour, so that one hour's text can be written many times.
 HOUR_MARK = "@"
