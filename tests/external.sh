@@ -23,7 +23,8 @@ need_debian openssl openssl
 need_debian systemd-analyze systemd
 
 # Power cuts need loop devices, which containers lack: tests/faults.sh runs them.
-PERSTEP_TEST_PYTHON=$python cargo test --workspace --locked -- --ignored --skip power::
+# tests/clickhouse.sh runs those that need ClickHouse.
+PERSTEP_TEST_PYTHON=$python cargo test --workspace --locked -- --ignored --skip power:: --skip clickhouse::
 "$python" -m unittest discover --start-directory tests/hardware
 systemd/verify.sh "${CARGO_TARGET_DIR:-target}/debug"
 tests/install.sh "${CARGO_TARGET_DIR:-target}/debug"

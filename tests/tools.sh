@@ -5,15 +5,17 @@ tools=$PWD/target/tools
 python=$tools/python/bin/python
 torch_python=${PERSTEP_TORCH_PYTHON:-$tools/torch/bin/python}
 
-# need_debian PROGRAM PACKAGE...
-need_debian() {
-    if command -v "$1" >/dev/null; then
-        return
-    fi
+# from_debian PACKAGE...
+from_debian() {
     local as_root=()
     ((EUID == 0)) || as_root=(sudo)
     "${as_root[@]}" apt-get update -qq
-    "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -qq -y --no-install-recommends "${@:2}"
+    "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -qq -y --no-install-recommends "$@"
+}
+
+# need_debian PROGRAM PACKAGE...
+need_debian() {
+    command -v "$1" >/dev/null || from_debian "${@:2}"
 }
 
 need_python() {
@@ -45,7 +47,7 @@ need_conda() {
 # need_unpacked PROGRAM: Debian's package of that name is unpacked and not installed, which would
 # start a service.
 need_unpacked() {
-    PATH=$PATH:$tools/$1/usr/bin
+    PATH=$PATH:$tools/$1/usr/bin:$tools/$1/usr/sbin
     if command -v "$1" >/dev/null; then
         return
     fi
@@ -61,6 +63,19 @@ need_prometheus() {
     need_unpacked prometheus
     # Later releases of Debian give promtool a package of its own.
     need_unpacked promtool
+}
+
+need_clickhouse() {
+    need_debian java default-jre-headless
+    need_debian openssl openssl
+    # These hold libraries, and no service.
+    if ! dpkg -s clickhouse-common libpcre3 libzookeeper-java >/dev/null 2>&1; then
+        from_debian clickhouse-common libpcre3 libzookeeper-java
+    fi
+    need_unpacked clickhouse-server
+    need_python
+    # chdb asks for pandas and pyarrow, which only its data frames need.
+    "$python" -m pip install --quiet --disable-pip-version-check --no-deps -r tests/clickhouse/requirements.txt
 }
 
 need_torch() {

@@ -1,0 +1,20 @@
+<yandex>
+  <zookeeper>
+    <node>
+      <host>127.0.0.1</host>
+      <port>$zookeeper</port>
+    </node>
+    <session_timeout_ms>$session_ms</session_timeout_ms>
+    <operation_timeout_ms>$session_ms</operation_timeout_ms>
+  </zookeeper>
+  <remote_servers>
+    <$cluster>$shards</$cluster>
+  </remote_servers>
+  <macros>
+    <shard>$shard</shard>
+    <replica>$replica</replica>
+  </macros>
+  <distributed_ddl>
+    <path>/clickhouse/task_queue/ddl</path>
+  </distributed_ddl>
+</yandex>

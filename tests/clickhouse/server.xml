@@ -1,0 +1,25 @@
+<yandex>
+  <logger>
+    <level>warning</level>
+    <console>1</console>
+  </logger>
+  <listen_host>127.0.0.1</listen_host>
+  <http_port>$http</http_port>
+  <https_port>$https</https_port>
+  <tcp_port>$tcp</tcp_port>
+  <interserver_http_host>127.0.0.1</interserver_http_host>
+  <interserver_http_port>$interserver</interserver_http_port>
+  <openSSL>
+    <server>
+      <certificateFile>$certificates/server.pem</certificateFile>
+      <privateKeyFile>$certificates/server.key</privateKeyFile>
+      <verificationMode>none</verificationMode>
+    </server>
+  </openSSL>
+  <path>$folder/data/</path>
+  <tmp_path>$folder/data/tmp/</tmp_path>
+  <users_config>$folder/users.xml</users_config>
+  <timezone>UTC</timezone>
+  <mark_cache_size>67108864</mark_cache_size>
+  <uncompressed_cache_size>0</uncompressed_cache_size>
+</yandex>

@@ -1,0 +1,29 @@
+<yandex>
+  <profiles>
+    <default>
+      <max_threads>2</max_threads>
+      <max_memory_usage>4000000000</max_memory_usage>
+      <background_pool_size>4</background_pool_size>
+      <background_schedule_pool_size>4</background_schedule_pool_size>
+      <!-- The default of 50 ms takes a busy machine's servers for dead. -->
+      <connect_timeout_with_failover_ms>1000</connect_timeout_with_failover_ms>
+    </default>
+  </profiles>
+  <quotas>
+    <default/>
+  </quotas>
+  <users>
+    <default>
+      <password/>
+      <networks><ip>127.0.0.1</ip></networks>
+      <profile>default</profile>
+      <quota>default</quota>
+    </default>
+    <$user>
+      <password>$password</password>
+      <networks><ip>127.0.0.1</ip></networks>
+      <profile>default</profile>
+      <quota>default</quota>
+    </$user>
+  </users>
+</yandex>
