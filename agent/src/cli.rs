@@ -5,10 +5,10 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Duration;
 
-use anyhow::Context;
+use anyhow::{Context, Error};
 use clap::{Args, CommandFactory, Parser, Subcommand};
 use perstep_config::text::{printable_json, printable_lines};
-use perstep_config::{AgentConfig, MetricsUrl, SourcesConfig, catalog, service};
+use perstep_config::{AgentConfig, MetricsUrl, SourcesConfig, advisor_addresses, catalog, service};
 use perstep_proto::transport::{self, AddressError};
 use tracing::Level;
 
@@ -29,10 +29,11 @@ struct Cli {
 
 #[derive(Args)]
 struct Flags {
-    /// Where to send readings. HOST:PORT means https if there are credentials [default: 127.0.0.1:7457]
+    /// Where to send readings. HOST:PORT means https if there are credentials. Repeat it, or
+    /// separate with commas, to fail over between advisors that share a store [default: 127.0.0.1:7457]
     // Not checked by clap, whose errors repeat the value with any password in it.
     #[arg(long, global = true, value_name = "URL")]
-    advisor: Option<String>,
+    advisor: Vec<String>,
     /// A folder with a token or a client certificate, and the advisor's authority
     #[arg(long, global = true, value_name = "DIR")]
     credentials: Option<PathBuf>,
@@ -105,7 +106,9 @@ struct Patience {
 
 impl Flags {
     fn amend(&self, mut config: AgentConfig) -> AgentConfig {
-        config.advisor = self.advisor.clone().unwrap_or(config.advisor);
+        if !self.advisor.is_empty() {
+            config.advisors.clone_from(&self.advisor);
+        }
         config.credentials = self.credentials.clone().or(config.credentials);
         config.insecure_plaintext |= self.insecure_plaintext;
         config.state_dir = self.state_dir.clone().unwrap_or(config.state_dir);
@@ -147,10 +150,13 @@ pub fn main() -> ExitCode {
     }
 }
 
-fn run(Cli { config: file, flags, command }: Cli) -> anyhow::Result<()> {
+fn run(Cli { config: file, mut flags, command }: Cli) -> anyhow::Result<()> {
     service::log_to_stderr(if command.is_some() { Level::ERROR } else { Level::INFO });
+    if !flags.advisor.is_empty() {
+        flags.advisor =
+            advisor_addresses(&flags.advisor).map_err(Error::msg).context("--advisor")?;
+    }
     let config = flags.amend(perstep_config::load(file.as_deref())?);
-    config.target().check_address().context("--advisor")?;
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let outcome = runtime.block_on(async {
         match command {

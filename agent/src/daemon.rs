@@ -16,7 +16,7 @@ use crate::job::Scope;
 use crate::release::{self, Warden};
 use crate::sampler::{Present, Sampler};
 use crate::spool::Spool;
-use crate::uplink::Courier;
+use crate::uplink::{Courier, Rota};
 use crate::{clock, node};
 
 /// Longer than the last look and the last attempt to send together. Only a dead disk takes it.
@@ -44,7 +44,8 @@ pub async fn run(
     let dates = Dates::open(&config.state_dir, clock::boot_id(), copied);
     let must_restart = Warden::new(&config.state_dir).watch()?;
     let sampler = Sampler::start(Scope::Machine, &config, &node_id)?;
-    tracing::info!("node {} is sending to {}", sampler.node.name, config.target());
+    let rota = Rota::new(&node_id, config.targets());
+    tracing::info!("node {} is sending to {}", sampler.node.name, rota.current());
 
     let (publish, mut settings) = watch::channel(config.clone());
     let reload = move |edited| {
@@ -56,7 +57,7 @@ pub async fn run(
         watcher.inspect_err(|error| tracing::warn!("{error}; edits need a restart")).ok()
     });
 
-    let (courier, mut ended) = Courier::start(spool, dates, settings.clone())?;
+    let (courier, mut ended) = Courier::start(spool, dates, rota, settings.clone())?;
     let (stop, stopped) = mpsc::channel();
     let mut said = Said::default();
     let after_tick = move |sampler: &mut Sampler| {

@@ -12,11 +12,15 @@ use crate::metrics::{MetricsConfig, OtlpConfig};
 use crate::policy::{self, Policy, WorkloadFacts};
 use crate::prices::{self, Lists, Midnight, OwnPrice, PriceBook, Provider, skypilot};
 use crate::report::{self, ReportConfig};
+use crate::store::{ClickHouseConfig, StoreKind};
 
 /// The contents of `advisor.toml`.
 #[derive(Clone, Debug, Deserialize, PartialEq)]
 #[serde(default, deny_unknown_fields)]
 pub struct AdvisorConfig {
+    /// Tells apart the advisors of a shared store. The host name when absent.
+    #[serde(deserialize_with = "advisor_name")]
+    pub name: Option<String>,
     pub listen: SocketAddr,
     /// The folder of the advisor's certificate and tokens, relative to this file's folder.
     pub credentials: Option<PathBuf>,
@@ -26,6 +30,9 @@ pub struct AdvisorConfig {
     #[serde(deserialize_with = "host_names")]
     pub allowed_hosts: Vec<String>,
     pub data_dir: PathBuf,
+    pub store: StoreKind,
+    /// It may be given beside sled, as the target of a migration.
+    pub clickhouse: ClickHouseConfig,
     /// For nodes that do not name their own.
     pub provider: Option<Provider>,
     pub region: Option<String>,
@@ -49,11 +56,25 @@ pub struct AdvisorConfig {
 }
 
 impl Settings for AdvisorConfig {
+    fn check(&self) -> Result<(), String> {
+        if self.shares_store() && self.clickhouse.urls.is_empty() {
+            return Err("store = \"clickhouse\" needs urls under [clickhouse]".into());
+        }
+        if self.shares_store() && self.report.has_destination() && self.report.sender.is_none() {
+            return Err("with store = \"clickhouse\", one advisor must be named to send the weekly report; \
+                 set sender under [report] to its name, which is its host name unless it is given one"
+                .into());
+        }
+        Ok(())
+    }
+
     fn anchor(&mut self, folder: &Path) {
         self.report.anchor(folder);
         let files =
             self.otlp.iter_mut().flat_map(|otlp| [&mut otlp.headers_file, &mut otlp.ca_file]);
-        files.chain([&mut self.credentials]).flatten().for_each(|file| *file = folder.join(&file));
+        let ClickHouseConfig { credentials_file, ca_file, .. } = &mut self.clickhouse;
+        let files = files.chain([&mut self.credentials, credentials_file, ca_file]);
+        files.flatten().for_each(|file| *file = folder.join(&file));
     }
 
     fn named_files(&self, folder: &Path) -> Result<Vec<PathBuf>, String> {
@@ -72,6 +93,33 @@ impl Settings for AdvisorConfig {
 }
 
 impl AdvisorConfig {
+    pub fn name(&self) -> String {
+        let host = || rustix::system::uname().nodename().to_string_lossy().into_owned();
+        self.name.clone().unwrap_or_else(host)
+    }
+
+    pub fn check_name(name: &str) -> Result<String, String> {
+        /// That of a host name.
+        const LONGEST: usize = 253;
+        let plain = |c: char| c.is_ascii_alphanumeric() || "-_.".contains(c);
+        match (1..=LONGEST).contains(&name.len()) && name.chars().all(plain) {
+            true => Ok(name.into()),
+            false => {
+                Err(format!("an advisor's name is 1 to {LONGEST} letters, digits, -, _ and ."))
+            }
+        }
+    }
+
+    /// Whether other advisors may be using the store too.
+    pub fn shares_store(&self) -> bool {
+        self.store == StoreKind::ClickHouse
+    }
+
+    /// Whether this is the advisor that makes, sends and prunes its store's weekly reports.
+    pub fn sends_reports(&self) -> bool {
+        !self.shares_store() || self.report.sender.as_ref() == Some(&self.name())
+    }
+
     /// What advice may propose, with what is stated about workloads.
     pub fn policy(&self) -> Policy {
         Policy { workloads: self.workloads.clone(), ..self.advice.clone() }
@@ -92,11 +140,14 @@ impl AdvisorConfig {
 impl Default for AdvisorConfig {
     fn default() -> Self {
         Self {
+            name: None,
             listen: transport::DEFAULT_ADDRESS.parse().expect("the default address is valid"),
             credentials: None,
             insecure_plaintext: false,
             allowed_hosts: Vec::new(),
             data_dir: default_directory("perstep"),
+            store: StoreKind::default(),
+            clickhouse: ClickHouseConfig::default(),
             provider: None,
             region: None,
             skypilot: Vec::new(),
@@ -111,6 +162,12 @@ impl Default for AdvisorConfig {
             report: ReportConfig::default(),
         }
     }
+}
+
+pub(crate) fn advisor_name<'de, D: Deserializer<'de>>(
+    deserializer: D,
+) -> Result<Option<String>, D::Error> {
+    checked(deserializer, |name: String| AdvisorConfig::check_name(&name).map(Some))
 }
 
 fn host_names<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<String>, D::Error> {

@@ -7,7 +7,7 @@ use perstep_proto::transport::{self, Target};
 use serde::{Deserialize, Deserializer};
 
 use crate::catalog;
-use crate::load::{Settings, checked, default_directory};
+use crate::load::{Settings, checked, default_directory, strings};
 use crate::prices::Provider;
 use crate::{KubernetesConfig, SlurmConfig, SourcesConfig, StepPattern};
 
@@ -15,8 +15,9 @@ use crate::{KubernetesConfig, SlurmConfig, SourcesConfig, StepPattern};
 #[derive(Clone, Debug, Deserialize, PartialEq)]
 #[serde(default, deny_unknown_fields)]
 pub struct AgentConfig {
-    #[serde(deserialize_with = "address")]
-    pub advisor: String,
+    /// At least one, as [`advisor_addresses`] gives them.
+    #[serde(rename = "advisor", deserialize_with = "advisors")]
+    pub advisors: Vec<String>,
     /// A folder, relative to this file's.
     pub credentials: Option<PathBuf>,
     /// Allows the token to go to another machine without TLS.
@@ -51,20 +52,38 @@ impl Settings for AgentConfig {
 }
 
 impl AgentConfig {
-    /// The advisor, with what to show it.
-    pub fn target(&self) -> Target {
-        Target {
-            address: self.advisor.clone(),
+    /// The advisors, with what to show them.
+    pub fn targets(&self) -> Vec<Target> {
+        let target = |address: &String| Target {
+            address: address.clone(),
             credentials: self.credentials.clone(),
             insecure_plaintext: self.insecure_plaintext,
+        };
+        self.advisors.iter().map(target).collect()
+    }
+}
+
+/// The addresses in what was typed, of which each may hold several between commas. They are checked,
+/// and there is at least one.
+pub fn advisor_addresses(typed: &[String]) -> Result<Vec<String>, String> {
+    let mut addresses: Vec<String> = Vec::new();
+    for text in typed {
+        // A piece of a password would not be known for one, and the error would repeat it.
+        let pieces = if text.contains(['@', '?', '#']) { 1 } else { usize::MAX };
+        for address in text.splitn(pieces, ',').map(str::trim) {
+            Target::at(address).check_address().map_err(|error| error.to_string())?;
+            if addresses.iter().all(|known| known != address) {
+                addresses.push(address.into());
+            }
         }
     }
+    if addresses.is_empty() { Err("name at least one advisor".into()) } else { Ok(addresses) }
 }
 
 impl Default for AgentConfig {
     fn default() -> Self {
         Self {
-            advisor: transport::DEFAULT_ADDRESS.into(),
+            advisors: vec![transport::DEFAULT_ADDRESS.into()],
             credentials: None,
             insecure_plaintext: false,
             state_dir: default_directory("perstep-agent"),
@@ -87,9 +106,9 @@ fn usable(address: String) -> Result<String, String> {
     transport::endpoint(&address).map(|_| address).map_err(|error| error.to_string())
 }
 
-fn address<'de, D: Deserializer<'de>>(deserializer: D) -> Result<String, D::Error> {
-    checked(deserializer, |address: String| {
-        Target::at(&address).check_address().map(|()| address).map_err(|error| error.to_string())
+fn advisors<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<String>, D::Error> {
+    checked(deserializer, |value| {
+        advisor_addresses(&strings(value).ok_or("give an address, or a list of them, in quotes")?)
     })
 }
 

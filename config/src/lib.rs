@@ -15,11 +15,12 @@ pub mod service;
 mod slurm;
 mod sources;
 mod step_pattern;
+mod store;
 pub mod text;
 mod watch;
 
 pub use advisor::{AdvisorConfig, Retention};
-pub use agent::AgentConfig;
+pub use agent::{AgentConfig, advisor_addresses};
 pub use kubernetes::{ApiAddress, KubernetesConfig};
 pub use load::{ConfigError, Settings, closest, load};
 pub use metrics::{MetricsConfig, OtlpConfig, OtlpProtocol};
@@ -30,4 +31,5 @@ pub use report::{
 pub use slurm::{GpuOrder, SlurmConfig};
 pub use sources::{MetricsUrl, SourcesConfig};
 pub use step_pattern::StepPattern;
+pub use store::{ClickHouseConfig, StoreKind};
 pub use watch::{Watcher, watch};

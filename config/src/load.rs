@@ -13,6 +13,11 @@ pub struct ConfigError(pub(crate) String);
 /// The contents of a configuration file. Each value checks itself as it is parsed, which is how
 /// every fault gets a line number.
 pub trait Settings: DeserializeOwned + Default + Send + 'static {
+    /// Checks what no one value or table shows.
+    fn check(&self) -> Result<(), String> {
+        Ok(())
+    }
+
     /// Makes the paths that are used later relative to the file's folder.
     fn anchor(&mut self, _folder: &Path) {}
 
@@ -51,11 +56,13 @@ pub(crate) fn read(path: &Path) -> Result<String, ConfigError> {
 }
 
 pub(crate) fn parse<T: Settings>(path: &Path, text: &str) -> Result<T, ConfigError> {
-    toml::from_str(text).map_err(|error| {
+    let settings: T = toml::from_str(text).map_err(|error| {
         let before = error.span().and_then(|span| text.get(..span.start)).unwrap_or_default();
         let line = before.matches('\n').count() + 1;
         ConfigError(format!("{}:{line}: {}", path.display(), reword(error.message())))
-    })
+    })?;
+    settings.check().map_err(|fault| ConfigError(format!("{}: {fault}", path.display())))?;
+    Ok(settings)
 }
 
 /// serde lists every key that it knows; the nearest one is more use.
@@ -87,6 +94,15 @@ pub(crate) fn checked<'de, D: Deserializer<'de>, T: Deserialize<'de>, U>(
     check: impl FnOnce(T) -> Result<U, String>,
 ) -> Result<U, D::Error> {
     check(T::deserialize(deserializer)?).map_err(D::Error::custom)
+}
+
+/// A string, or a list of them. serde would quote a value of the wrong type, with any password in it.
+pub(crate) fn strings(value: toml::Value) -> Option<Vec<String>> {
+    let text = |value: &toml::Value| value.as_str().map(str::to_owned);
+    match &value {
+        toml::Value::Array(all) => all.iter().map(text).collect(),
+        one => text(one).map(|one| vec![one]),
+    }
 }
 
 /// Where a daemon keeps its files: `/var/lib` for root, else the user's own state folder.
@@ -133,6 +149,20 @@ mod tests {
         }
         assert!(fault::<AgentConfig>("advisor = \"ftp://x:1\"").contains("http://HOST:PORT"));
         assert!(fault::<AgentConfig>("accelerator = \"h1000\"").contains("unknown accelerator"));
+    }
+
+    #[test]
+    fn advisors_are_a_string_or_a_list_and_a_password_is_never_split_into_view() {
+        let of = |value: &str| {
+            let config = parse::<AgentConfig>(Path::new("a.toml"), &format!("advisor = {value}"));
+            config.unwrap().advisors
+        };
+        assert_eq!(of("'a:1'"), ["a:1"]);
+        assert_eq!(of("'a:1, b:2,a:1'"), ["a:1", "b:2"]);
+        assert_eq!(of("['a:1', 'https://b']"), ["a:1", "https://b"]);
+        assert!(fault::<AgentConfig>("advisor = []").contains("at least one"));
+        assert!(fault::<AgentConfig>("advisor = ['a:1', 'b']").contains("no port"));
+        assert!(!fault::<AgentConfig>("advisor = 'https://me:s3cret,x@a:1'").contains("s3cret"));
     }
 
     /// The examples comment out each setting as `#key = value`, and prose as `# words`.

@@ -164,7 +164,7 @@ pub async fn import(args: Args, defaults: Defaults, advisor: &Remote) -> Result<
     let accelerator = accelerator.as_deref().unwrap_or_default();
     let bookmark = Bookmark::new(
         &bookmarks(),
-        &[advisor.address(), url, selector, cluster, &provider, accelerator],
+        &[&advisor.address(), url, selector, cluster, &provider, accelerator],
     );
     let rest = Period::new(bookmark.done(period).to, period.to);
     if rest != period {

@@ -2,17 +2,19 @@
 
 use std::ffi::OsString;
 
-use anyhow::{Result, anyhow};
+use anyhow::{Error, Result, bail};
+use perstep_config::advisor_addresses;
 use perstep_config::text::printable;
 use perstep_proto::transport::{Connection, DEFAULT_ADDRESS, Target};
 
 // A doc comment here would replace the commands' help.
 #[derive(clap::Args)]
 pub struct Remote {
-    /// The advisor's address. HOST:PORT means https if there are credentials
+    /// The advisor's address. HOST:PORT means https if there are credentials. Of several,
+    /// repeated or between commas, the first that can be reached is asked
     #[arg(long, value_name = "URL", env = "PERSTEP_ADVISOR", default_value = DEFAULT_ADDRESS)]
     #[arg(global = true, hide_env_values = true)]
-    advisor: String,
+    advisor: Vec<String>,
     /// A folder with a token or a client certificate, and the advisor's authority
     #[arg(long, value_name = "DIR", env = "PERSTEP_CREDENTIALS")]
     #[arg(global = true, hide_env_values = true)]
@@ -25,23 +27,30 @@ pub struct Remote {
 impl Remote {
     /// With no credentials.
     pub fn at(address: &str) -> Self {
-        Self { advisor: address.into(), credentials: None, insecure_plaintext: false }
+        Self { advisor: vec![address.into()], credentials: None, insecure_plaintext: false }
     }
 
     /// As it was typed.
-    pub fn address(&self) -> &str {
-        &self.advisor
+    pub fn address(&self) -> String {
+        self.advisor.join(",")
     }
 
     pub async fn connect(&self) -> Result<Connection> {
         // An empty value turns off the environment's.
         let credentials = self.credentials.clone().filter(|it| !it.is_empty()).map(Into::into);
-        let (address, insecure_plaintext) = (self.advisor.clone(), self.insecure_plaintext);
-        let target = Target { address, credentials, insecure_plaintext };
-        target.check_address()?;
-        target.connect().await.map_err(|fault| {
-            let remedy = fault.remedy.unwrap_or("start `perstep serve`, or give --advisor");
-            anyhow!("cannot reach the advisor at {target}: {}; {remedy}", printable(&fault.cause))
-        })
+        let (mut faults, mut remedy) = (Vec::new(), None);
+        for address in advisor_addresses(&self.advisor).map_err(Error::msg)? {
+            let (credentials, insecure_plaintext) = (credentials.clone(), self.insecure_plaintext);
+            let target = Target { address, credentials, insecure_plaintext };
+            match target.connect().await {
+                Ok(connection) => return Ok(connection),
+                Err(fault) => {
+                    faults.push(format!("{target}: {}", printable(&fault.cause)));
+                    remedy = remedy.or(fault.remedy);
+                }
+            }
+        }
+        let remedy = remedy.unwrap_or("start `perstep serve`, or give --advisor");
+        bail!("cannot reach the advisor at {}; {remedy}", faults.join("; nor at "))
     }
 }

@@ -14,6 +14,9 @@ pub struct Args {
     /// Settings and prices, reloaded when the file changes
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
+    /// Tells apart the advisors that share a store [default: the host name]
+    #[arg(long, value_name = "NAME", value_parser = AdvisorConfig::check_name)]
+    name: Option<String>,
     /// The address for agents and queries [default: 127.0.0.1:7457]
     #[arg(long, value_name = "ADDR")]
     listen: Option<SocketAddr>,
@@ -34,6 +37,7 @@ impl Args {
             tracing::warn!("{warning}");
         }
         AdvisorConfig {
+            name: self.name.clone().or(config.name),
             listen: self.listen.unwrap_or(config.listen),
             data_dir: self.data_dir.clone().unwrap_or(config.data_dir),
             credentials: self.credentials.clone().or(config.credentials),
@@ -61,7 +65,12 @@ pub async fn run(args: Args) -> Result<()> {
                 "listen, credentials, insecure_plaintext and data_dir change only at a restart"
             );
         }
-        reloads.send_replace(next);
+        // Who sends reports follows from these, so the running ones stay in force.
+        let AdvisorConfig { name, store, clickhouse, .. } = first.clone();
+        if (&next.name, next.store, &next.clickhouse) != (&name, store, &clickhouse) {
+            tracing::warn!("name, store and [clickhouse] change only at a restart");
+        }
+        reloads.send_replace(AdvisorConfig { name, store, clickhouse, ..next });
     };
     let _watcher =
         args.config.as_deref().map(|path| perstep_config::watch(path, reload)).transpose()?;

@@ -7,7 +7,7 @@ use perstep_config::AgentConfig;
 use perstep_proto::transport::{Fault, Target};
 use rustix::fs::{Access, access};
 
-use crate::{daemon, spool};
+use crate::{daemon, spool, uplink};
 
 /// The kernel gives its first pid namespace this fixed inode.
 const HOST_PID_NAMESPACE: &str = "pid:[4026531836]";
@@ -60,7 +60,20 @@ pub fn state_dir(config: &AgentConfig) -> Finding {
     }
 }
 
-pub fn advisor(address: &Target, probed: Result<(), Fault>) -> Finding {
+/// Tries all at once. One that fails is worth mending even while another answers.
+pub async fn advisors(targets: Vec<Target>) -> anyhow::Result<Finding> {
+    let probe =
+        |target| tokio::spawn(async move { advisor(&target, uplink::probe(&target).await) });
+    let (mut details, mut remedy) = (Vec::new(), None);
+    for probing in Vec::from_iter(targets.into_iter().map(probe)) {
+        let finding = probing.await?;
+        details.push(finding.detail);
+        remedy = remedy.or(finding.remedy);
+    }
+    Ok(Finding { detail: details.join("; "), remedy })
+}
+
+fn advisor(address: &Target, probed: Result<(), Fault>) -> Finding {
     match probed {
         Ok(()) => Finding { detail: format!("{address} answers"), remedy: None },
         Err(Fault { cause, remedy: remedy @ Some(_) }) => {

@@ -12,9 +12,9 @@ use perstep_config::{AgentConfig, SourcesConfig};
 use perstep_proto::v1::{Batch, Device, Holder, Metric, NodeInfo, Problem};
 
 use crate::job::Scope;
+use crate::node;
 use crate::sampler::Sampler;
 use crate::scrape::Status;
-use crate::{node, uplink};
 use access::Finding;
 use sources::SourceReport;
 
@@ -48,8 +48,7 @@ impl Checkup {
         let config = &AgentConfig { sources, ..config.clone() };
         let sampler = Sampler::start(Scope::Machine, config, &node::random_id())?;
         let batches = tokio::task::spawn_blocking(move || sample(sampler));
-        let target = config.target();
-        let advisor = access::advisor(&target, uplink::probe(&target).await);
+        let advisor = access::advisors(config.targets()).await?;
         let (batches, endpoints) = batches.await?;
         let last = batches.last().cloned().unwrap_or_default();
         let roster = last.roster.unwrap_or_default();

@@ -9,7 +9,7 @@ use perstep_proto::v1::{Batch, LossReason};
 use tokio::sync::{mpsc, oneshot, watch};
 use tokio::time::{Instant, timeout};
 
-use super::{Uplink, detach};
+use super::{Rota, Uplink, detach};
 use crate::dates::Dates;
 use crate::spool::{Extent, Spool};
 
@@ -32,11 +32,13 @@ impl Courier {
     pub fn start(
         spool: Spool,
         dates: Dates,
+        rota: Rota,
         settings: watch::Receiver<AgentConfig>,
     ) -> io::Result<(Self, oneshot::Receiver<()>)> {
         let (inbox, batches) = mpsc::channel(INBOX_BATCHES);
         let overflow = Overflow::default();
-        let ended = detach(carry(spool, dates, batches, settings, overflow.clone()))?;
+        let uplink = Uplink { dates: Some(dates), ..Uplink::new(spool, rota) };
+        let ended = detach(carry(uplink, batches, settings, overflow.clone()))?;
         Ok((Self { inbox, overflow }, ended))
     }
 
@@ -52,14 +54,11 @@ impl Courier {
 }
 
 async fn carry(
-    spool: Spool,
-    dates: Dates,
+    mut uplink: Uplink,
     mut batches: mpsc::Receiver<Batch>,
     mut settings: watch::Receiver<AgentConfig>,
     overflow: Overflow,
 ) {
-    let mut uplink = Uplink::new(spool, settings.borrow().target());
-    uplink.dates = Some(dates);
     configure(&mut uplink, &settings.borrow());
     loop {
         tokio::select! {
@@ -78,12 +77,13 @@ async fn carry(
         }
     }
     uplink.spool.sync();
-    // One more try, at once, whatever the backoff says.
+    // One more try of each, at once, whatever the backoff says.
+    uplink.rota.begin_round();
     uplink.retry_at = Instant::now();
     let farewell = async {
         while !uplink.is_drained() {
             uplink.advance().await;
-            if uplink.session.is_none() {
+            if uplink.session.is_none() && uplink.retry_at > Instant::now() {
                 break;
             }
         }
@@ -100,7 +100,7 @@ fn take_dated(overflow: &Overflow, dates: &Dates) -> Option<Extent> {
 
 fn configure(uplink: &mut Uplink, config: &AgentConfig) {
     uplink.spool.set_max_bytes(u64::from(config.spool_max_mib) << 20);
-    uplink.redirect(config.target());
+    uplink.redirect(config.targets());
 }
 
 #[cfg(test)]

@@ -8,7 +8,7 @@ use perstep_proto::transport::Target;
 use perstep_proto::v1::Batch;
 use tokio::sync::mpsc;
 
-use super::{Uplink, detach};
+use super::{Rota, Uplink, detach};
 use crate::node::random_id;
 use crate::spool::Spool;
 
@@ -29,7 +29,7 @@ pub async fn deliver(
     let target = Target::at(advisor);
     target.check_address()?;
     // The sender is paced by the window, so the spool needs no cap.
-    let mut uplink = Uplink::new(Spool::open(spool_dir, u64::MAX)?, target);
+    let mut uplink = Uplink::new(Spool::open(spool_dir, u64::MAX)?, Rota::new("", vec![target]));
     let (queue, mut made) = mpsc::channel(AHEAD_BATCHES);
     let maker = tokio::task::spawn_blocking(move || {
         let run_id = random_id();
@@ -73,7 +73,7 @@ async fn send_all(uplink: &mut Uplink, made: &mut mpsc::Receiver<Batch>) -> anyh
             && uplink.session.is_none()
             && outage.since.elapsed() > PATIENCE
         {
-            bail!("cannot send to the advisor at {}: {}", uplink.target, outage.fault);
+            bail!("cannot send to the advisor at {}: {}", uplink.rota.current(), outage.fault);
         }
     }
     Ok(())

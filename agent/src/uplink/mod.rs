@@ -5,6 +5,7 @@
 mod backoff;
 mod courier;
 mod deliver;
+mod rota;
 mod session;
 
 use std::io;
@@ -16,10 +17,11 @@ use perstep_proto::v1::Batch;
 use tokio::sync::oneshot;
 use tokio::time::{Instant, sleep_until};
 
-use crate::dates::Dates;
+use crate::dates::{Dates, Telling};
 use crate::spool::Spool;
 pub use courier::Courier;
 pub use deliver::deliver;
+pub use rota::Rota;
 pub use session::probe;
 use session::{Event, Session};
 
@@ -29,17 +31,16 @@ const SYNC_INTERVAL: Duration = Duration::from_secs(1);
 /// Failures with no answer between them.
 struct Outage {
     since: Instant,
-    failures: u32,
+    /// How often every advisor has been tried.
+    rounds: u32,
     fault: Fault,
-    /// The last fault that the log was told of.
-    said: Option<Fault>,
 }
 
 struct Uplink {
     spool: Spool,
     /// Absent where batches come with their final times.
     dates: Option<Dates>,
-    target: Target,
+    rota: Rota,
     session: Option<Session>,
     retry_at: Instant,
     outage: Option<Outage>,
@@ -49,10 +50,10 @@ struct Uplink {
 }
 
 impl Uplink {
-    fn new(spool: Spool, target: Target) -> Self {
+    fn new(spool: Spool, rota: Rota) -> Self {
         let now = Instant::now();
         let (session, outage, refusal) = (None, None, None);
-        Self { spool, dates: None, target, session, retry_at: now, outage, refusal, next_sync: now }
+        Self { spool, dates: None, rota, session, retry_at: now, outage, refusal, next_sync: now }
     }
 
     fn put(&mut self, mut batch: Batch) {
@@ -68,10 +69,11 @@ impl Uplink {
         self.fill_window();
     }
 
-    fn redirect(&mut self, target: Target) {
-        if self.target != target {
-            self.target = target;
-            (self.session, self.outage, self.retry_at) = (None, None, Instant::now());
+    fn redirect(&mut self, targets: Vec<Target>) {
+        let before = self.rota.current().clone();
+        if self.rota.replace(targets) {
+            self.session.take_if(|_| *self.rota.current() != before);
+            (self.outage, self.retry_at) = (None, Instant::now());
         }
     }
 
@@ -90,17 +92,17 @@ impl Uplink {
         if self.session.is_none() {
             sleep_until(self.retry_at).await;
         }
-        let session = self.session.get_or_insert_with(|| Session::open(self.target.clone()));
+        let session =
+            self.session.get_or_insert_with(|| Session::open(self.rota.current().clone()));
         match session.event().await {
             Event::Connected(time) => {
                 self.spool.rewind();
-                self.dates.iter_mut().for_each(|dates| dates.hear(time));
+                self.hear(time);
             }
-            Event::Told(time) => self.dates.iter_mut().for_each(|dates| dates.hear(time)),
+            Event::Told(time) => self.hear(time),
             Event::Answered { ticket, refusal } => {
-                if self.outage.take().is_some() {
-                    tracing::info!("the advisor at {} answers now", self.target);
-                }
+                self.outage = None;
+                self.rota.answered();
                 if let (Some(reason), None) = (&refusal, &self.refusal) {
                     tracing::warn!("the advisor refused a batch: {reason}");
                 }
@@ -110,28 +112,33 @@ impl Uplink {
             Event::Failed(fault) => self.fail(fault),
         }
         self.fill_window();
+        // Only between batches, so that none is sent twice for it.
+        if self.is_drained() && self.rota.go_back(Instant::now()) {
+            self.session = None;
+        }
+    }
+
+    fn hear(&mut self, time: Telling) {
+        let Some(dates) = &mut self.dates else { return };
+        dates.hear(time);
+        // Another may be sure of the time.
+        if matches!(time, Telling::Wait) && !dates.is_settled() && self.rota.has_others() {
+            self.fail(Fault::passing("it doubts its clock"));
+        }
     }
 
     fn fail(&mut self, fault: Fault) {
         self.session = None;
         self.spool.rewind();
-        let outage = self.outage.get_or_insert_with(|| Outage {
-            since: Instant::now(),
-            failures: 0,
-            fault: fault.clone(),
-            said: None,
-        });
-        // An outage is told once, and again only when it turns into something to mend.
-        if outage.said.as_ref().is_none_or(|said| fault.remedy.is_some() && *said != fault) {
-            let target = &self.target;
-            tracing::warn!("cannot send to the advisor at {target}: {fault}; spooling meanwhile");
-            outage.said = Some(fault.clone());
+        let (since, rounds) =
+            self.outage.take().map_or((Instant::now(), 0), |outage| (outage.since, outage.rounds));
+        let all_tried = self.rota.fail(&fault);
+        let rounds = rounds.saturating_add(all_tried.into());
+        self.outage = Some(Outage { since, rounds, fault });
+        self.retry_at = Instant::now();
+        if all_tried {
+            self.retry_at += backoff::delay(rounds, since.elapsed(), self.rota.is_local());
         }
-        outage.failures = outage.failures.saturating_add(1);
-        outage.fault = fault;
-        let is_local = self.target.is_loopback();
-        let wait = backoff::delay(outage.failures, outage.since.elapsed(), is_local);
-        self.retry_at = Instant::now() + wait;
     }
 
     fn fill_window(&mut self) {

@@ -25,6 +25,9 @@ const LONGEST_TEAM_NAME: usize = 80;
 #[derive(Clone, Debug, Deserialize, PartialEq)]
 #[serde(default, deny_unknown_fields)]
 pub struct ReportConfig {
+    /// The name of the one advisor of a shared store that makes and sends reports.
+    #[serde(deserialize_with = "crate::advisor::advisor_name")]
+    pub sender: Option<String>,
     #[serde(deserialize_with = "schedule::weekday")]
     pub weekday: Weekday,
     #[serde(deserialize_with = "schedule::hour")]
@@ -46,6 +49,7 @@ pub struct ReportConfig {
 impl Default for ReportConfig {
     fn default() -> Self {
         Self {
+            sender: None,
             weekday: Weekday::Monday,
             hour: 8,
             time_zone: TimeZone::UTC,
@@ -107,6 +111,14 @@ pub(crate) fn whole<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Report
 }
 
 impl ReportConfig {
+    /// Whether it names somewhere for reports to go, or a team to make them for.
+    pub(crate) fn has_destination(&self) -> bool {
+        self.directory.is_some()
+            || !self.to.is_empty()
+            || self.webhook.is_some()
+            || !self.teams.is_empty()
+    }
+
     /// Makes every path relative to the folder of the configuration file.
     pub(crate) fn anchor(&mut self, folder: &Path) {
         let webhooks = self.teams.iter_mut().map(|team| &mut team.webhook);
