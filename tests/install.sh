@@ -5,8 +5,9 @@
 # Usage: tests/install.sh          builds the last commit with cargo install from a git URL, packages
 #                                  it, and runs the demo from both
 #        tests/install.sh BIN_DIR  checks only the packages of these binaries, without the demo
+#        tests/install.sh --tools  only installs the programs that it needs
 set -euo pipefail
-bin_dir=${1:+$(realpath "$1")}
+bin_dir=${1:+$(realpath -- "$1")}
 cd "$(dirname "$0")/.."
 # shellcheck source=tests/tools.sh
 source tests/tools.sh
@@ -21,6 +22,7 @@ need_debian man man-db
 need_debian zsh zsh
 need_debian fish fish
 need_debian systemd-sysusers systemd
+[[ ${1:-} != --tools ]] || exit 0
 
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
