@@ -108,7 +108,8 @@ fn steps_that_tee_writes_to_two_files_count_once() {
 
 #[test]
 fn steps_printed_before_the_file_was_found_have_no_arrival_intervals() {
-    let mut job = start("cp steps train.log; job 5<> train.log");
+    // The process makes the file itself: one made well before its start is an earlier run's.
+    let mut job = start("sh -c 'cp steps train.log; echo $$ > pid; exec cat 5<> train.log'");
     job.until(|job| job.steps.len() == 2);
     assert_eq!((job.steps[1].covered, job.steps[1].arrival_seconds), (Some(1), None));
 }

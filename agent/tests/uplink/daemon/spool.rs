@@ -17,10 +17,13 @@ impl Node {
     /// A state directory with `segments` of 16 batches each, laid out as docs/agent.md says.
     fn behind(advisor: &Advisor, segments: u64, padding: usize) -> Self {
         let (node, before) = (Self::new(&advisor.address), advisor.stored().len());
-        let agent = node.start();
-        eventually(|| node.logged("is sending to") > 0);
-        agent.terminate();
-        assert!(advisor.stored().len() > before);
+        // A stopping agent sends for only two seconds, which a busy disk can use up.
+        eventually(|| {
+            let agent = node.start();
+            eventually(|| node.logged("is sending to") > 0);
+            agent.terminate();
+            advisor.stored().len() > before
+        });
         let framed = |head: &[u8], checked: Vec<u8>| {
             [head, &crc32fast::hash(&checked).to_le_bytes(), &checked].concat()
         };
@@ -86,7 +89,10 @@ fn a_backlog_far_larger_than_the_agent_is_replayed() {
     });
     let node = Node::behind(&advisor, SEGMENTS, 64 << 10);
     let agent = node.start();
-    eventually(|| arrived.load(Ordering::Relaxed) >= SEGMENTS * 16);
+    // A busy machine may take any time, so long as the replay moves on.
+    for segments in 1..=SEGMENTS {
+        eventually(|| arrived.load(Ordering::Relaxed) >= segments * 16);
+    }
     let status = procfs::process::Process::new(agent.0.id() as i32).unwrap().status().unwrap();
     let peak_mib = status.vmhwm.unwrap() >> 10;
     eprintln!("peak memory {peak_mib} MiB");

@@ -108,7 +108,11 @@ fn variables_alone_count_once_the_controller_confirms_the_job_and_its_user() {
     host.spawn(10, 2, "own").user(10, UID).environ(10, JOB).spawn(11, 2, "other").environ(11, JOB);
     host.spawn(12, 2, "stale").user(12, UID).environ(12, "SLURM_JOB_ID=9");
     let mut asking = Asking::on(&host);
-    let report = asking.until(&[("1", 10), ("0", 11), ("2", 12)], |report| {
+    let owners = [("1", 10), ("0", 11), ("2", 12)];
+    asking.until(&owners, |report| !report.holds.is_empty());
+    // The rest before the round that asks about their jobs would take hundreds of looks.
+    asking.now_ms += 2_000;
+    let report = asking.until(&owners, |report| {
         ["0", "2"].iter().all(|device| spans(report).iter().any(|span| span.0 == *device))
     });
     let all = holders(&mut asking.tracker);
