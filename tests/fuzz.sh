@@ -16,12 +16,15 @@ sources     agent   tpu     prometheus scrape source/tpu
 spool       agent   -       spool
 processes   agent   -       host job
 schedulers  agent   -       job/slurm job/kubernetes
+serving     agent   -       scrape/vllm.rs
+machine     agent   -       job/slurm job/kubernetes/folders.rs steps/follow/charts.rs node dates/epochs.rs
 settings    config  advice/prices .
 recordings  advisor gpu     import
 history     advisor -       history ../../agent/src/prometheus
 requests    advisor -       cli/spec.rs cli/values.rs web/asked.rs
 store       advisor -       store/sled
 backup      advisor -       backup
+pushes      advisor -       ingest/framing.rs
 batches     advisor -       ingest"
 
 build() {

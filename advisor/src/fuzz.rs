@@ -5,13 +5,13 @@ mod driver;
 
 pub use driver::pieces;
 use driver::run;
-use perstep_proto::v1::{Assessment, Batch};
+use perstep_proto::v1::{Assessment, Batch, PushRequest};
 use prost::Message;
 
 use crate::api::Page;
 use crate::period::DAY;
 use crate::scenario::{self, Log, Machine, START, Work};
-use crate::{access, backup, cli, history, import, ingest, metrics, store, web};
+use crate::{access, backup, cli, history, import, ingest, metrics, store, timekeeper, web};
 
 #[test]
 fn recordings() {
@@ -62,6 +62,17 @@ fn batches() {
     let work = Work { log: Some(Log::every(1)), ..Work::new("train", [0], 0, 5) };
     let sample = Machine::new("h100", 2, 5, [work]).batches().remove(0);
     run("batches", &[("batch", batch)], &[("batch", moved(sample, -START).encode_to_vec())]);
+}
+
+#[test]
+fn pushes() {
+    use ingest::fuzz::*;
+    let sample = PushRequest { batch: Some(scenario::one_batch()), health: None };
+    run(
+        "pushes",
+        &[("request", request), ("stream", stream), ("time", timekeeper::fuzz::claims)],
+        &[("request", sample.encode_to_vec())],
+    );
 }
 
 /// A page holds the items that follow one another, and its token leads to the next.

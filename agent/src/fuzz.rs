@@ -3,14 +3,16 @@
 #[path = "../../tests/fuzz/driver.rs"]
 mod driver;
 
+use std::ffi::OsStr;
 use std::fs;
+use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
 pub use driver::pieces;
 use driver::run;
 
-use crate::source::{Row, tpu};
-use crate::{host, job, scrape, spool, steps};
+use crate::source::{Row, nvidia, tpu};
+use crate::{dates, host, job, node, scrape, spool, steps};
 
 #[test]
 fn logs() {
@@ -46,6 +48,33 @@ fn processes() {
 fn schedulers() {
     use job::fuzz::*;
     run("schedulers", &[("slurm", slurm), ("cgroup", cgroup), ("pod", pod)], &[]);
+}
+
+#[test]
+fn serving() {
+    run("serving", &[("counters", scrape::fuzz::counters)], &[]);
+}
+
+#[test]
+fn machine() {
+    run(
+        "machine",
+        &[
+            ("controller", job::fuzz::controller),
+            ("folders", job::fuzz::folders),
+            ("charts", steps::fuzz::charts),
+            ("mig", nvidia::fuzz::mig),
+            ("node-id", node::fuzz::id),
+            ("clock", dates::fuzz::clock),
+        ],
+        &[],
+    );
+}
+
+/// The bytes, if they can be the name of an entry in a folder.
+pub fn file_name(bytes: &[u8]) -> Option<&OsStr> {
+    let name = OsStr::from_bytes(bytes);
+    Path::new(name).file_name().filter(|it| *it == name && name.len() < 256 && !bytes.contains(&0))
 }
 
 /// Writes each piece of the input to its file under `root`.

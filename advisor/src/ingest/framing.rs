@@ -31,7 +31,7 @@ pub const LARGE_ROOM_BYTES: usize = 16 << 20;
 /// A sender that stalls within a large batch must give up its room.
 pub const LARGE_DEADLINE: Duration = Duration::from_secs(30);
 /// Enough of an oversized request to hold the name of its batch.
-const OPENING_BYTES: usize = 1024;
+pub const OPENING_BYTES: usize = 1024;
 
 pub struct Received {
     /// Only the opening of an oversized request.

@@ -7,6 +7,8 @@
 mod admit;
 mod check;
 mod framing;
+#[cfg(test)]
+pub mod fuzz;
 mod outline;
 mod quota;
 mod sift;

@@ -1,6 +1,8 @@
 //! The time that the advisor acts on. Retention and reports cannot be undone, so they do not follow
 //! a jump of the system clock until it has proved right.
 
+#[cfg(test)]
+pub mod fuzz;
 mod reckoning;
 #[cfg(test)]
 mod tests;

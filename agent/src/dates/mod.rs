@@ -8,6 +8,8 @@
 //!   neither can move it alone.
 
 mod epochs;
+#[cfg(test)]
+pub(crate) mod fuzz;
 mod telling;
 #[cfg(test)]
 mod tests;

@@ -6,9 +6,9 @@ use std::os::unix::fs::symlink;
 use perstep_config::SlurmConfig;
 
 use super::command::{Command, label};
-pub use super::kubernetes::fuzz::pod;
+pub use super::kubernetes::fuzz::{folders, pod};
 use super::launcher::{Chips, Seat};
-pub use super::slurm::fuzz::slurm;
+pub use super::slurm::fuzz::{controller, slurm};
 use super::slurm::{self, Slurm};
 use super::tests::{Host, holders, look};
 use super::{arguments, kubernetes, server};

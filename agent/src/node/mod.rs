@@ -1,5 +1,7 @@
 //! Who this machine is.
 
+#[cfg(test)]
+pub(crate) mod fuzz;
 mod identity;
 
 use std::fs::{self, File};

@@ -6,6 +6,7 @@ use perstep_config::StepPattern;
 use perstep_proto::v1::Step;
 
 use super::events::checksum;
+pub use super::follow::fuzz::charts;
 use super::{Beginning, LogReader, RunFacts};
 use crate::fuzz::pieces;
 

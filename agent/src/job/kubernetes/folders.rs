@@ -56,11 +56,11 @@ impl Folder {
             containers.is_empty() || containers.iter().any(|name| entry.file_name() == **name)
         };
         let latest = |container: fs::DirEntry| {
-            let restart = |log: fs::DirEntry| {
-                log.file_name().to_str()?.strip_suffix(".log")?.parse::<u32>().ok()
+            let numbered = |log: fs::DirEntry| {
+                let restart = log.file_name().to_str()?.strip_suffix(".log")?.parse::<u32>().ok();
+                Some((restart?, log.path()))
             };
-            let restart = fs::read_dir(container.path()).ok()?.flatten().filter_map(restart).max();
-            Some(container.path().join(format!("{}.log", restart?)))
+            Some(fs::read_dir(container.path()).ok()?.flatten().filter_map(numbered).max()?.1)
         };
         let entries = fs::read_dir(&self.path).into_iter().flatten().flatten();
         let mut logs: Vec<_> = entries.filter(wanted).filter_map(latest).collect();

@@ -1,12 +1,13 @@
-//! Pods as the API gives them, the names of their devices, and the paths of their cgroups.
+//! Pods as the API gives them, the names of their devices, their cgroups and their log folders.
 
 use std::collections::BTreeSet;
+use std::fs;
 use std::net::SocketAddr;
 
 use super::devices::{Plugin, resolve};
 use super::objects::Pod;
-use super::owners;
-use crate::fuzz::pieces;
+use super::{folders, owners};
+use crate::fuzz::{file_name, pieces};
 use crate::job::fuzz::assert_label;
 use crate::job::tests::look;
 
@@ -30,4 +31,29 @@ pub fn pod(input: &[u8]) {
 pub fn cgroup(path: &str) {
     let container = super::cgroup::place(path).and_then(|place| place.container_id);
     assert!(container.is_none_or(|id| path.contains(&id)));
+}
+
+/// A folder's name is made of what is read from it, and each log that is named is there.
+pub fn folders(input: &[u8]) {
+    let [names @ .., id] = pieces::<6>(input);
+    let [Some(pod), Some(container), Some(first), Some(second), Some(link)] = names.map(file_name)
+    else {
+        return;
+    };
+    let root = tempfile::tempdir().unwrap();
+    let [pods, links] = ["pods", "containers"].map(|name| root.path().join(name));
+    let logs = pods.join(pod).join(container);
+    for file in [logs.join(first), logs.join(second), links.join(link)] {
+        fs::create_dir_all(file.parent().unwrap()).unwrap();
+        fs::write(file, "").unwrap();
+    }
+    let id = String::from_utf8_lossy(id);
+    let named = folders::container_name(&pods, &id);
+    let ending = named.as_ref().map(|name| format!("_{name}-{id}.log"));
+    assert!(ending.is_none_or(|ending| link.to_string_lossy().ends_with(&ending)));
+    for folder in folders::list(&pods).unwrap() {
+        assert_eq!(*pod, *format!("{}_{}_{}", folder.name.namespace, folder.name.name, folder.uid));
+        let found = folder.logs(&named.iter().cloned().collect());
+        assert!(found.len() <= 1 && found.iter().all(|log| log.is_file()), "{found:?}");
+    }
 }

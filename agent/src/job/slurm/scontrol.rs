@@ -57,7 +57,7 @@ fn run(command: &mut Command, keep: Filter, deadline: Duration) -> Result<String
 }
 
 /// The records that pass, and the last line of all.
-fn sift(output: impl Read, keep: &Filter) -> (String, String) {
+pub(super) fn sift(output: impl Read, keep: &Filter) -> (String, String) {
     let (mut kept, mut record, mut last_line) = (String::new(), String::new(), String::new());
     let mut close = |record: &mut String| {
         kept.push_str(if keep(record) { record } else { "" });

@@ -74,7 +74,7 @@ fn describe(handle: Handle, slots: u32) -> Outcome<Shape> {
     let device = handle.device();
     let uuid = device.uuid()?;
     let name = optional(device.name().map_err(Failure::from))?;
-    let named = name.as_deref().and_then(|name| Some(name.split_once("MIG ")?.1.trim()));
+    let named = name.as_deref().and_then(profile_in);
     let attributes = optional(device.attributes().map_err(Failure::from))?;
     let stated = attributes
         .as_ref()
@@ -102,8 +102,13 @@ fn optional<T>(outcome: Outcome<T>) -> Outcome<Option<T>> {
     outcome.map(Some).or_else(|failure| if failure.is_absence() { Ok(None) } else { Err(failure) })
 }
 
+/// From a slice's name, such as `NVIDIA H100 80GB HBM3 MIG 3g.40gb`.
+pub(super) fn profile_in(name: &str) -> Option<&str> {
+    Some(name.split_once("MIG ")?.1.trim())
+}
+
 /// The compute slices of a profile such as `3g.40gb` or `1c.3g.40gb`, and those of its GPU instance.
-fn sizes_in(profile: &str) -> Option<(u32, u32)> {
+pub(super) fn sizes_in(profile: &str) -> Option<(u32, u32)> {
     let count = |unit| profile.split('.').find_map(|part| part.strip_suffix(unit)?.parse().ok());
     let instance = count('g')?;
     Some((count('c').unwrap_or(instance), instance))

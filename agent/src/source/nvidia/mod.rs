@@ -7,6 +7,8 @@
 mod call;
 mod discovery;
 mod failure;
+#[cfg(test)]
+pub(crate) mod fuzz;
 mod gauge;
 mod gpm;
 mod gpu;

@@ -5,6 +5,8 @@
 
 mod charts;
 mod find;
+#[cfg(test)]
+pub(crate) mod fuzz;
 mod job;
 mod named;
 mod owner;
