@@ -89,11 +89,16 @@ fn may_hold_secret(text: &str) -> bool {
     text.contains(['@', '?', '#'])
 }
 
+pub(super) fn holds_token(text: &str) -> bool {
+    text.split(|c: char| !c.is_ascii_hexdigit()).any(|run| run.len() >= TOKEN_DIGITS)
+}
+
 fn refusal(text: &str, cause: &str, forms: &str) -> AddressError {
-    let is_token =
-        text.split(|c: char| !c.is_ascii_hexdigit()).any(|run| run.len() >= TOKEN_DIGITS);
-    let shown =
-        if may_hold_secret(text) || is_token { "this".into() } else { format!("\"{text}\"") };
+    let shown = if may_hold_secret(text) || holds_token(text) {
+        "this".into()
+    } else {
+        format!("\"{text}\"")
+    };
     AddressError(format!("{shown} is not a usable address: {cause}; write it as {forms}"))
 }
 

@@ -10,12 +10,13 @@ use tonic::codegen::http::HeaderValue;
 use tonic::transport::{ClientTlsConfig, Identity};
 
 use super::Fault;
+use super::address::holds_token;
 
 const MEND: &str = "copy the role's folder from `perstep credentials create` again, readable by \
     this user, and name it with --credentials";
 /// Several times a system's whole bundle of authorities.
 const LARGEST_FILE_BYTES: u64 = 1 << 20;
-/// A missing folder with so long a name may be a token given by mistake, and is not repeated.
+/// So long a word with no slash may be a token of the user's own making, which need not be hex.
 const SHORTEST_TOKEN: usize = 32;
 
 /// It has no `Debug`, since it holds secrets.
@@ -35,11 +36,10 @@ impl Credentials {
 
     fn gather(folder: &Path) -> Result<Self, String> {
         let (at, shown) = (|name: &str| folder.join(name), folder.display());
-        let is_long = folder.file_name().is_some_and(|name| name.len() >= SHORTEST_TOKEN);
-        if is_long && !folder.exists() {
-            return Err(
-                "the credentials are not a folder; a token belongs in the file DIR/token".into()
-            );
+        if may_be_token(&folder.to_string_lossy()) && !folder.exists() {
+            let cause = "the credentials are not a folder that can be found, and are not repeated \
+                since they look like a token; a token belongs in the file DIR/token";
+            return Err(cause.into());
         }
         if !folder.metadata().map_err(|error| unreadable(folder, &error))?.is_dir() {
             return Err(format!("{shown} is not a folder"));
@@ -53,12 +53,7 @@ impl Credentials {
             (None, None) => None,
             _ => return Err(format!("{shown} holds only one of tls.crt and tls.key")),
         };
-        let roots = optional(&at("ca.crt"))?.map(|pem| certificates(&at("ca.crt"), &pem));
-        let roots = roots.transpose()?.map(|found| {
-            let mut roots = RootCertStore::empty();
-            roots.add_parsable_certificates(found);
-            roots
-        });
+        let roots = optional(&at("ca.crt"))?.map(|pem| roots(&at("ca.crt"), &pem)).transpose()?;
         if token.is_none() && identity.is_none() && roots.is_none() {
             return Err(format!("{shown} holds none of token, tls.crt and ca.crt"));
         }
@@ -88,6 +83,10 @@ impl Credentials {
             fault => fault,
         }
     }
+}
+
+fn may_be_token(text: &str) -> bool {
+    holds_token(text) || (text.len() >= SHORTEST_TOKEN && !text.contains('/'))
 }
 
 fn unreadable(path: &Path, error: &io::Error) -> String {
@@ -121,12 +120,21 @@ fn bearer(file: &[u8]) -> Option<HeaderValue> {
 
 /// The certificates of a PEM file, which must hold at least one.
 pub fn certificates(file: &Path, pem: &[u8]) -> Result<Vec<CertificateDer<'static>>, String> {
-    let shown = file.display();
+    parse(file, pem).map(|(found, _)| found)
+}
+
+/// The same, as the authorities to trust.
+pub fn roots(file: &Path, pem: &[u8]) -> Result<RootCertStore, String> {
+    parse(file, pem).map(|(_, roots)| roots)
+}
+
+fn parse(file: &Path, pem: &[u8]) -> Result<(Vec<CertificateDer<'static>>, RootCertStore), String> {
+    let (shown, mut roots) = (file.display(), RootCertStore::empty());
     let found: Result<Vec<_>, _> = CertificateDer::pem_slice_iter(pem).collect();
     let found = found.map_err(|_| format!("{shown} is a damaged PEM file"))?;
-    match RootCertStore::empty().add_parsable_certificates(found.iter().cloned()) {
+    match roots.add_parsable_certificates(found.iter().cloned()) {
         (0, 0) => Err(format!("{shown} holds no PEM certificate")),
-        (_, 0) => Ok(found),
+        (_, 0) => Ok((found, roots)),
         _ => Err(format!("{shown} holds a damaged certificate")),
     }
 }
@@ -144,6 +152,17 @@ mod tests {
             assert_eq!(header, "Bearer abc");
             assert!(!format!("{header:?}").contains("abc"));
         }
+    }
+
+    #[test]
+    fn a_missing_folder_is_named_unless_it_looks_like_a_token() {
+        let is_named =
+            |text: &str| Credentials::read(text.as_ref()).err().unwrap().to_string().contains(text);
+        assert!(is_named("/absent/perstep-agent-credentials-for-production"));
+        for token in [format!("perstep_{}", "9f".repeat(32)), "Zq-7_x".repeat(7)] {
+            assert!(!is_named(&token), "{token}");
+        }
+        assert!(!is_named(&format!("/absent/perstep_{}/", "9f".repeat(32))));
     }
 
     #[test]

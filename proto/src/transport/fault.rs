@@ -73,6 +73,7 @@ impl Fault {
         }
         match SIGNS.iter().find(|(sign, ..)| said.contains(sign)) {
             Some((_, cause, remedy)) => Self::lasting(*cause, remedy),
+            None if said.contains("close_notify") => Self::passing("it closed the connection"),
             None => Self::passing(said.trim_end_matches('.')),
         }
     }
@@ -106,3 +107,14 @@ impl fmt::Display for Fault {
 }
 
 impl Error for Fault {}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_connection_that_the_advisor_drops_is_a_passing_fault_in_plain_words() {
+        let said = std::io::Error::other("peer closed connection without sending TLS close_notify");
+        assert_eq!(Fault::of_transport(&said), Fault::passing("it closed the connection"));
+    }
+}

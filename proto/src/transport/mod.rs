@@ -11,7 +11,7 @@ use std::time::Duration;
 
 pub use address::{AddressError, endpoint};
 pub use connection::{ANSWER_DEADLINE, Connection};
-pub use credentials::certificates;
+pub use credentials::{certificates, roots};
 pub use fault::Fault;
 pub use target::Target;
 
