@@ -13,6 +13,7 @@ mod embed;
 mod fuzz;
 mod host;
 mod job;
+mod mutex;
 mod node;
 pub mod prometheus;
 mod release;

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use perstep_proto::v1::Metric;
 
 use super::Readings;
-use super::files::{field, number, read};
+use super::files::{field, number, read, status};
 
 /// Where under `sys/fs/cgroup` each version may be mounted.
 const V1_CPU_MOUNTS: [&str; 2] = ["cpu,cpuacct", "cpu"];
@@ -50,7 +50,7 @@ impl Limits {
         let cpu = folder(V1_CPU_MOUNTS, "cpu").or_else(|| unified.clone());
         let lineage = cpu.iter().flat_map(|it| it.ancestors()).filter(|it| it.starts_with(&mounts));
         let quotas = lineage.filter_map(|folder| Some((folder.to_owned(), quota(folder)?)));
-        let status = read(&process, "status").unwrap_or_default();
+        let status = status(&process).unwrap_or_default();
         Self {
             affinity: field(&status, "Cpus_allowed_list:").map(String::from),
             quota: quotas.min_by(|a, b| a.1.total_cmp(&b.1)),

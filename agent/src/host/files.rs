@@ -5,8 +5,10 @@ use std::io::{BufRead, BufReader, Read};
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 
-/// The kernel fills in a page at a time, and all that is needed lies in the first.
+/// The kernel fills in a page at a time, and of most files all that is needed lies in the first.
 pub const PAGE_BYTES: usize = 4096;
+/// Room for the 65,536 groups that a process may have.
+const LONGEST_STATUS_BYTES: u64 = 1 << 20;
 /// Room for the routes to tens of thousands of pods.
 const LONGEST_TABLE_BYTES: u64 = 8 << 20;
 /// The kernel's `PF_FORKNOEXEC`.
@@ -30,6 +32,14 @@ impl Kept {
 
 pub fn read(folder: &Path, name: &str) -> Option<String> {
     Kept::open(folder, name).read()
+}
+
+/// A task's whole `status`. Most of its fields follow the list of groups, which may pass a page.
+pub fn status(task: &Path) -> Option<String> {
+    let mut bytes = Vec::with_capacity(PAGE_BYTES);
+    let file = File::open(task.join("status")).ok()?;
+    file.take(LONGEST_STATUS_BYTES).read_to_end(&mut bytes).ok()?;
+    Some(String::from_utf8_lossy(&bytes).into_owned())
 }
 
 /// A table of a process's network, such as its routes, which a container may fill as it likes.

@@ -6,9 +6,11 @@
 use std::fs::File;
 use std::io::Read;
 use std::path::{Path, PathBuf};
-use std::sync::{Mutex, MutexGuard, PoisonError, mpsc};
+use std::sync::{Mutex, MutexGuard, mpsc};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
+
+use crate::mutex::lock;
 
 /// A job chooses the size of its arguments and environment, so only this much of them is read.
 pub const LONGEST_FILE_BYTES: u64 = 1 << 20;
@@ -23,7 +25,7 @@ type Stuck = Vec<(PathBuf, JoinHandle<()>)>;
 static STUCK: Mutex<Stuck> = Mutex::new(Vec::new());
 
 fn outstanding() -> MutexGuard<'static, Stuck> {
-    let mut stuck = STUCK.lock().unwrap_or_else(PoisonError::into_inner);
+    let mut stuck = lock(&STUCK);
     stuck.retain(|(_, read)| !read.is_finished());
     stuck
 }

@@ -97,7 +97,7 @@ impl Thread {
 
     fn read_habits(&mut self, share: f64) {
         let reads = files::read(&self.folder, "io").and_then(|io| Some(Io::parse(&io)?.read_calls));
-        let status = (share >= CEASELESS_SHARE).then(|| files::read(&self.folder, "status"));
+        let status = (share >= CEASELESS_SHARE).then(|| files::status(&self.folder));
         let sleeps = status.flatten().and_then(|it| files::number(&it, "voluntary_ctxt_switches:"));
         let (reads_before, sleeps_before) = std::mem::replace(&mut self.counts, (reads, sleeps));
         self.reads = reads_before.is_some() && reads > reads_before;

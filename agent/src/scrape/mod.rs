@@ -18,7 +18,7 @@ mod vllm;
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 use std::{io, mem, thread};
 
@@ -26,6 +26,7 @@ use perstep_config::{MetricsUrl, SourcesConfig};
 use perstep_proto::v1::{Device, Metric, Problem};
 
 use crate::clock::uptime_ms;
+use crate::mutex::lock;
 use crate::prometheus::Sample;
 use crate::source::{Observation, Owner, Row};
 use fetch::{Failure, Page};
@@ -246,8 +247,4 @@ fn interpret(
         Err(failure) => failed.trouble("", failure.to_string(), kind.remedy()),
     }
     failed
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

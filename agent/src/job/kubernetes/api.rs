@@ -12,16 +12,15 @@ use hyper::header::{ACCEPT, AUTHORIZATION, HOST, USER_AGENT};
 use hyper::{Request, StatusCode};
 use hyper_util::rt::TokioIo;
 use perstep_config::{ApiAddress, KubernetesConfig};
-use perstep_proto::transport::root_cause;
+use perstep_proto::transport::{root_cause, roots};
 use serde::de::DeserializeOwned;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpStream;
 use tokio::time::timeout;
 use tokio_rustls::TlsConnector;
+use tokio_rustls::rustls::ClientConfig;
 use tokio_rustls::rustls::crypto::ring;
-use tokio_rustls::rustls::pki_types::pem::PemObject;
-use tokio_rustls::rustls::pki_types::{CertificateDer, ServerName};
-use tokio_rustls::rustls::{ClientConfig, RootCertStore};
+use tokio_rustls::rustls::pki_types::ServerName;
 
 const DEADLINE: Duration = Duration::from_secs(10);
 /// A full node of 250 pods, each with a very long description.
@@ -78,13 +77,8 @@ impl Api {
 
     fn connector(&self) -> Result<TlsConnector, Failure> {
         let file = &self.config.ca_file;
-        let unusable = |cause: String| Failure::Credentials(format!("{}: {cause}", file.display()));
-        let text = fs::read(file).map_err(|error| unusable(error.to_string()))?;
-        let mut roots = RootCertStore::empty();
-        roots.add_parsable_certificates(CertificateDer::pem_slice_iter(&text).flatten());
-        if roots.is_empty() {
-            return Err(unusable("it holds no certificate".into()));
-        }
+        let pem = fs::read(file).map_err(|error| format!("{}: {error}", file.display()));
+        let roots = pem.and_then(|pem| roots(file, &pem)).map_err(Failure::Credentials)?;
         #[allow(deprecated, reason = "ring has no post-quantum exchange, but is small")]
         let config = ClientConfig::builder_with_provider(ring::default_provider().into());
         let config = config.with_safe_default_protocol_versions().map_err(broken)?;

@@ -202,7 +202,7 @@ fn every_fault_of_the_api_has_a_remedy_and_leaves_the_allocation() {
     let KubernetesConfig { api, ca_file, .. } = settings(&stranger, true);
     for (config, cause, remedy) in [
         (KubernetesConfig { ca_file: ca_file.clone(), ..good() }, "certificate", "ca_file"),
-        (KubernetesConfig { ca_file: node.path("token"), ..good() }, "no certificate", "ca_file"),
+        (KubernetesConfig { ca_file: node.path("token"), ..good() }, "no PEM", "ca_file"),
         (KubernetesConfig { token_file: node.path("absent"), ..good() }, "absent", "token_file"),
         (KubernetesConfig { node_name: Some("typo".into()), ..good() }, "typo", "node_name"),
         (KubernetesConfig { api, ca_file, ..good() }, "no reply", "kubernetes.api"),

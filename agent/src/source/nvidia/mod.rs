@@ -23,7 +23,7 @@ mod xid;
 
 use std::mem::take;
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::thread;
 use std::time::Duration;
 
@@ -31,6 +31,7 @@ use self::discovery::Node;
 use self::failure::Failure;
 use super::{Observation, Options, Source};
 use crate::clock::uptime_ms;
+use crate::mutex::lock;
 
 const PERIOD_MS: i64 = 1000;
 /// A round that begins this soon after its time is stamped with that time. Even steps compress.
@@ -138,8 +139,4 @@ fn publish(mut latest: Observation, gathered: &mut Observation) {
         duty_samples: queue(&mut gathered.duty_samples, &mut latest.duty_samples),
         ..latest
     };
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

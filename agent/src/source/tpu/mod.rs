@@ -15,7 +15,7 @@ mod reply;
 mod rows;
 mod servers;
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 use std::{io, mem, thread};
 
@@ -36,7 +36,7 @@ struct Slot(Mutex<Observation>);
 
 impl Slot {
     fn lock(&self) -> MutexGuard<'_, Observation> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        crate::mutex::lock(&self.0)
     }
 
     fn publish(&self, mut observation: Observation) {

@@ -45,9 +45,8 @@ struct Writer {
 impl Writer {
     fn of(proc: &Path, pid: u32) -> Option<Self> {
         let folder = proc.join(pid.to_string());
-        let status = files::read(&folder, "status")?;
-        let inner =
-            status.lines().find_map(|line| line.strip_prefix("NSpid:")?.rsplit('\t').next());
+        let status = files::status(&folder)?;
+        let inner = files::field(&status, "NSpid:").and_then(|pids| pids.rsplit('\t').next());
         let inner = inner.map_or(pid.to_string(), str::to_owned);
         let hosts = [files::read(proc, "sys/kernel/hostname"), own_host_name(&folder)];
         let hosts = hosts.iter().flatten();

@@ -39,7 +39,7 @@ impl Held {
         let Some(info) = info.filter(|_| pinned.id() == self.id) else {
             return Err(ErrorKind::NotFound.into());
         };
-        let user = files::read(&self.process, "status").and_then(|status| User::of(&status));
+        let user = files::status(&self.process).and_then(|status| User::of(&status));
         if !owner::writes_to(&info, &pinned.info()?, &pinned.metadata, user) {
             return Err(ErrorKind::PermissionDenied.into());
         }

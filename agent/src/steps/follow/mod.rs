@@ -27,8 +27,9 @@ use perstep_config::StepPattern;
 use perstep_proto::v1;
 
 use crate::clock;
+use crate::mutex::lock;
 use job::JobOutput;
-use reading::{Reading, lock};
+use reading::Reading;
 use trouble::Trouble;
 
 /// Steps kept for a caller that does not collect them. The oldest go first.

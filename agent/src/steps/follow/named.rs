@@ -12,7 +12,7 @@ use crate::steps::reader::JobLog;
 
 /// A pod's folder, its container's and the file. What lies above them is the administrator's.
 const OWN_PARTS: usize = 3;
-/// Under Docker the kubelet's file is a link to one with this ending.
+/// Under Docker the kubelet's file is a link to `containers/ID/ID-json.log`.
 const DOCKER_LOG: &str = "-json.log";
 
 pub(super) struct Named {
@@ -80,6 +80,10 @@ impl Named {
 
 /// A pod that has the node's logs mounted can put a link in place of its own.
 fn is_as_named(real: &Path, named: &Path) -> bool {
-    real.iter().rev().take(OWN_PARTS).eq(named.iter().rev().take(OWN_PARTS))
-        || real.to_string_lossy().ends_with(DOCKER_LOG)
+    real.iter().rev().take(OWN_PARTS).eq(named.iter().rev().take(OWN_PARTS)) || is_dockers(real)
+}
+
+fn is_dockers(log: &Path) -> bool {
+    let id = log.file_name().and_then(|name| name.to_str()?.strip_suffix(DOCKER_LOG));
+    id.zip(log.parent()).is_some_and(|(id, folder)| folder.ends_with(format!("containers/{id}")))
 }

@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
@@ -12,6 +12,7 @@ use super::job::JobOutput;
 use super::trouble::Troubles;
 use super::{MAX_WAITING_STEPS, Watched};
 use crate::clock;
+use crate::mutex::lock;
 
 /// Files are polled, since inotify misses writes on network file systems.
 const POLL: Duration = Duration::from_millis(250);
@@ -31,10 +32,6 @@ pub(super) struct Exchange {
     pub troubles: Troubles,
     /// When the poll that is under way began.
     pub polling_since_ms: Option<i64>,
-}
-
-pub(super) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 pub(super) struct Reading {

@@ -88,6 +88,16 @@ fn a_walk_finds_only_event_files_that_the_job_made_inside_its_own_root() {
 }
 
 #[test]
+fn a_job_in_a_thousand_groups_is_known_by_its_pid_in_the_container() {
+    let host = Host::new();
+    let opening = fs::read_to_string(host.path("proc/7/status")).unwrap();
+    let groups = "1234567890 ".repeat(1000);
+    host.write("proc/7/status", &format!("{opening}Groups:\t{groups}\nNSpid:\t7\t71\n"));
+    host.write(&(event_file("box/runs") + "1"), "own");
+    assert_eq!(host.charts(), ["own"]);
+}
+
+#[test]
 fn a_containers_host_name_may_be_a_pipe_a_terabyte_or_a_link_to_the_hosts_files() {
     let harms: [fn(&Host, &Path); 3] = [
         |_, name| mkfifoat(CWD, name, Mode::RWXU).unwrap(),
@@ -107,11 +117,13 @@ fn a_containers_host_name_may_be_a_pipe_a_terabyte_or_a_link_to_the_hosts_files(
 fn a_link_in_a_pods_folder_is_followed_only_to_dockers_log() {
     let host = Host::new();
     host.write("pods/other/main/0.log", STEPS);
-    host.write("docker/abc-json.log", STEPS);
+    host.write("containers/abc/abc-json.log", STEPS);
+    host.write("home/ana/train-json.log", STEPS);
     for (link, target, log, steps) in [
         ("pods/a/main/0.log", "pods/other/main/0.log", "pods/a/main/0.log", 0),
         ("pods/b/main", "pods/other/main", "pods/b/main/0.log", 0),
-        ("pods/c/main/0.log", "docker/abc-json.log", "pods/c/main/0.log", 2),
+        ("pods/c/main/0.log", "containers/abc/abc-json.log", "pods/c/main/0.log", 2),
+        ("pods/d/main/0.log", "home/ana/train-json.log", "pods/d/main/0.log", 0),
     ] {
         symlink(host.path(target), host.path(link)).unwrap();
         let mut job = host.job();
