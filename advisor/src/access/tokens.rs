@@ -64,8 +64,15 @@ pub fn parse(path: &Path, text: &str) -> Result<HashMap<Digest, Entry>> {
     let mut entries = HashMap::new();
     for (number, line) in (1..).zip(text.lines()) {
         let entry = Entry::parse(line).map_err(|fault| anyhow!("{shown}:{number}: {fault}"))?;
-        let earlier = entry.and_then(|entry| entries.insert(entry.digest, entry));
-        ensure!(earlier.is_none(), "{shown}:{number}: an earlier line has the same SHA-256");
+        let Some(entry) = entry else { continue };
+        let role = entry.role;
+        // The files of two fleets, joined while an authority is replaced, bar the same keys.
+        let clashes = |earlier: Entry| earlier.role.or(role).is_some();
+        let earlier = entries.insert(entry.digest, entry);
+        ensure!(
+            !earlier.is_some_and(clashes),
+            "{shown}:{number}: an earlier line has the same SHA-256"
+        );
     }
     Ok(entries)
 }

@@ -70,6 +70,20 @@ fn a_damaged_certificate_does_not_hold_up_a_revocation() {
 }
 
 #[test]
+fn the_tokens_of_two_fleets_can_be_joined_though_both_bar_a_certificate() {
+    let (old, new) = (Made::new(), Made::new());
+    old.fleet().issue_certificate("node", Role::Agent).unwrap();
+    old.fleet().revoke("node").unwrap();
+    new.fleet().revoke_file("node", &old.at("node/tls.crt")).unwrap();
+    let mut followed = Followed::new(old.at("advisor"));
+    let joined = old.read("advisor/tokens") + &new.read("advisor/tokens");
+    fs::write(old.at("advisor/tokens"), joined).unwrap();
+    assert!(followed.settle());
+    assert!(followed.admits(&old.token("read")) && followed.admits(&new.token("read")));
+    says(verdict(&old.gate(), Some(&old.chain("node")), &call(PUSH, &[])), "was revoked");
+}
+
+#[test]
 fn a_secret_that_kubernetes_swaps_is_taken() {
     let (old, new, mount) = (Made::new(), Made::new(), tempfile::tempdir().unwrap());
     let at = |name: &str| mount.path().join(name);
