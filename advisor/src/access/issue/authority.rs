@@ -5,12 +5,14 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use perstep_agent::clock::wall_ms;
+use perstep_proto::transport::certificates;
 use rcgen::{
     BasicConstraints, CertificateParams, DistinguishedName, DnType, ExtendedKeyUsagePurpose, IsCa,
     Issuer, KeyPair, KeyUsagePurpose, PublicKeyData, date_time_ymd,
 };
+use tokio_rustls::rustls::pki_types::CertificateDer;
 
-use super::files::{first_certificate, read};
+use super::files::read;
 use super::{AUTHORITY_CERTIFICATE, AUTHORITY_KEY, random_hex};
 use crate::access::Role;
 use crate::access::certificate::Certificate;
@@ -37,7 +39,11 @@ impl Pair {
     }
 }
 
-pub struct Authority(pub Pair);
+pub struct Authority {
+    pub pair: Pair,
+    pub der: CertificateDer<'static>,
+    issuer: Issuer<'static, KeyPair>,
+}
 
 impl Authority {
     pub fn new() -> Result<Self> {
@@ -47,13 +53,18 @@ impl Authority {
         params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
         params.key_usages = vec![KeyUsagePurpose::KeyCertSign];
         let key = KeyPair::generate()?;
-        Pair::of(&params.self_signed(&key)?, &key).map(Self)
+        let signed = params.self_signed(&key)?;
+        let (pair, der) = (Pair::of(&signed, &key)?, signed.der().clone());
+        Ok(Self { pair, der, issuer: Issuer::new(params, key) })
     }
 
     pub fn open(folder: &Path) -> Result<Self> {
         let (path, key_path) = (folder.join(AUTHORITY_CERTIFICATE), folder.join(AUTHORITY_KEY));
         let key = read(&key_path).context("signing a certificate needs the authority's key")?;
-        let (facts, shown) = (first_certificate(&path)?, path.display());
+        let (certificate, shown) = (read(&path)?, path.display());
+        let found = certificates(&path, certificate.as_bytes()).map_err(anyhow::Error::msg);
+        let der = found?.swap_remove(0);
+        let facts = Certificate::parse(&der).with_context(|| shown.to_string())?;
         let parsed = KeyPair::from_pem(&key)
             .map_err(|_| anyhow!("{} holds no PKCS #8 private key", key_path.display()))?;
         let matches = digest(parsed.subject_public_key_info()) == facts.key;
@@ -63,7 +74,8 @@ impl Authority {
             "{shown} expired at {}; make new credentials with `perstep credentials create`",
             facts.until()
         );
-        Ok(Self(Pair { certificate: read(&path)?, key, facts }))
+        let issuer = Issuer::from_ca_cert_der(&der, parsed)?;
+        Ok(Self { pair: Pair { certificate, key, facts }, der, issuer })
     }
 
     pub fn advisor(&self, hosts: &[String]) -> Result<Pair> {
@@ -81,7 +93,7 @@ impl Authority {
 
     /// No certificate outlives its authority, so the warning of its end covers both.
     fn until_ms(&self) -> i64 {
-        self.0.facts.until_ms.min(wall_ms() + LIFE)
+        self.pair.facts.until_ms.min(wall_ms() + LIFE)
     }
 
     /// The one purpose keeps a client from posing as the advisor, and the reverse.
@@ -94,10 +106,8 @@ impl Authority {
         params.key_usages = vec![KeyUsagePurpose::DigitalSignature];
         params.extended_key_usages = vec![purpose];
         params.use_authority_key_identifier_extension = true;
-        let issuer =
-            Issuer::from_ca_cert_pem(&self.0.certificate, KeyPair::from_pem(&self.0.key)?)?;
         let key = KeyPair::generate()?;
-        Pair::of(&params.signed_by(&key, &issuer)?, &key)
+        Pair::of(&params.signed_by(&key, &self.issuer)?, &key)
     }
 }
 

@@ -15,6 +15,7 @@ use crate::access::Role;
 use crate::access::certificate::Certificate;
 use crate::access::folder::{CERTIFICATE, CLIENTS, KEY, TOKENS};
 use crate::access::tokens::{self, Entry};
+use crate::outbound::authorities;
 
 /// The authority keeps a copy of each client's certificate, by which to revoke it.
 fn record_name(client: &str) -> String {
@@ -91,10 +92,11 @@ impl Fleet {
         let authority = Authority::open(&self.root.join(AUTHORITY))?;
         let (pair, clients) = (authority.client(name, role)?, self.advisor.join(CLIENTS));
         let trusted = if clients.exists() { read(&clients)? + "\n" } else { String::new() };
-        let is_new = !trusted.contains(&authority.0.certificate);
+        // An advisor takes no damaged file, so what was added to one would not count.
+        let is_new = trusted.trim().is_empty() || !authorities(&clients)?.contains(&authority.der);
         self.add_client(name, &[(CERTIFICATE, &pair.certificate), (KEY, &pair.key)], || {
             if is_new {
-                replace(&self.advisor, CLIENTS, &(trusted + &authority.0.certificate), TOKENS)?;
+                replace(&self.advisor, CLIENTS, &(trusted + &authority.pair.certificate), TOKENS)?;
             }
             replace(
                 &self.root.join(AUTHORITY),

@@ -51,12 +51,12 @@ fn with_loopback(hosts: &[String]) -> Vec<String> {
 pub fn create(root: &Path, hosts: &[String]) -> Result<Certificate> {
     let authority = Authority::new()?;
     let own = authority.advisor(&with_loopback(hosts))?;
-    let trust = (AUTHORITY_CERTIFICATE, authority.0.certificate.as_str());
+    let trust = (AUTHORITY_CERTIFICATE, authority.pair.certificate.as_str());
     let made: Result<Vec<_>> = Role::ALL.iter().map(|role| new_token(role.name(), *role)).collect();
     let made = made?;
     let lines = made.iter().fold(HEADING.to_owned(), |text, (_, line)| text + line);
     let mut folders = vec![
-        (AUTHORITY, vec![trust, (AUTHORITY_KEY, &authority.0.key)]),
+        (AUTHORITY, vec![trust, (AUTHORITY_KEY, &authority.pair.key)]),
         (ADVISOR, vec![trust, (CERTIFICATE, &own.certificate), (KEY, &own.key), (TOKENS, &lines)]),
     ];
     for (role, (token, _)) in Role::ALL.iter().zip(&made) {

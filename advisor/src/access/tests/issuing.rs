@@ -63,6 +63,19 @@ fn a_certificate_from_elsewhere_is_revoked_by_its_file() {
 }
 
 #[test]
+fn the_authority_is_listed_once_however_it_was_saved_and_never_in_a_damaged_file() {
+    let made = Made::new();
+    let (path, own) = (made.at("advisor/clients.crt"), made.read("authority/ca.crt"));
+    let is_added = |name| made.fleet().issue_certificate(name, Role::Agent).map(|it| it.1);
+    fs::write(&path, own.replace('\n', "\r\n")).unwrap();
+    assert!(!is_added("first").unwrap());
+    fs::write(&path, &own[..150]).unwrap();
+    says(is_added("second").unwrap_err().to_string(), "clients.crt is a damaged");
+    fs::write(&path, "").unwrap();
+    assert!(is_added("second").unwrap());
+}
+
+#[test]
 fn renewing_keeps_the_names_unless_given_others() {
     let made = Made::new();
     let hosts = |given: &[String]| made.fleet().renew(given).unwrap().hosts.join(" ");
