@@ -81,10 +81,10 @@ impl Door {
                 tracing::warn!("refused a batch of node \"{node:.64}\": {refusal}");
             }
         }
-        let run_id = &outline.run_id;
+        let run_id = &outline.batch.run_id;
         let run_id = run_id[..run_id.floor_char_boundary(MAX_NAME_BYTES)].to_owned();
         let refusal = outcome.as_ref().err().cloned();
-        Ok((PushResponse { run_id, sequence: outline.sequence, refusal }, outcome.ok()))
+        Ok((PushResponse { run_id, sequence: outline.batch.sequence, refusal }, outcome.ok()))
     }
 
     fn take(

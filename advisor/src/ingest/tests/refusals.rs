@@ -38,6 +38,13 @@ fn each_malformed_or_overfull_batch_is_refused_with_its_cause() {
         (|b| roster(b).holders.resize_with(1025, Default::default), "1025 jobs"),
         (|b| b.frames.resize_with(65_537, Default::default), "65537 frames"),
         (|b| b.frames[0].columns.resize_with(500_001, Default::default), "500001 columns"),
+        (
+            |b| {
+                b.frames =
+                    vec![Frame { columns: vec![Column::default(); 500], ..Frame::default() }; 1001]
+            },
+            "500500 columns",
+        ),
         (|b| b.holdings.resize_with(16_385, Default::default), "16385 holdings"),
         (|b| b.steps.resize_with(50_001, Default::default), "50001 steps"),
         (|b| b.events.resize_with(20_001, Default::default), "20001 events"),
