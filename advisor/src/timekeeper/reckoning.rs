@@ -7,7 +7,7 @@ use std::collections::HashMap;
 
 use perstep_proto::transport::{CLOCK_TOLERANCE_MS, EARLIEST_MS};
 
-use crate::period::{DAY, HOUR, MINUTE};
+use crate::period::{DAY, HOUR, MINUTE, SECOND};
 use crate::records::KeptTime;
 
 /// A clock that has jumped is believed once it has stayed there this long. NTP mends a bad step
@@ -21,7 +21,9 @@ const LONGEST_PLAIN_ABSENCE: i64 = DAY;
 /// A machine may have slept, or been left off, this long.
 const LONGEST_PAUSE: i64 = 31 * DAY;
 /// Bounds memory, however many machines are made up.
-const MOST_WITNESSES: usize = 10_000;
+pub const MOST_WITNESSES: usize = 10_000;
+/// Every batch looks at the clock, so a vote of all witnesses that upholds a doubt stands this long.
+const VOTE_STANDS: i64 = SECOND;
 
 #[derive(Default)]
 pub struct Reckoning {
@@ -31,6 +33,7 @@ pub struct Reckoning {
     settled_uptime_ms: i64,
     /// By machine, its clock and the uptime at which it last asked. Empty while the time is sure.
     witnesses: HashMap<String, (i64, i64)>,
+    next_vote_uptime_ms: i64,
 }
 
 #[derive(Clone, Copy)]
@@ -106,9 +109,13 @@ impl Reckoning {
     pub fn look(&mut self, system_ms: i64, uptime_ms: i64) {
         let fresh = Doubt { system_ms, since_uptime_ms: uptime_ms };
         let doubt = self.doubt.take().filter(|it| agree(it.system_ms, system_ms)).unwrap_or(fresh);
-        let proved = uptime_ms - doubt.since_uptime_ms >= PROBATION
+        let vote_is_due = uptime_ms - doubt.since_uptime_ms >= PROBATION
             && system_ms + uptime_ms >= EARLIEST_MS
-            && !self.is_opposed(system_ms, uptime_ms);
+            && uptime_ms >= self.next_vote_uptime_ms;
+        if vote_is_due {
+            self.next_vote_uptime_ms = uptime_ms + VOTE_STANDS;
+        }
+        let proved = vote_is_due && !self.is_opposed(system_ms, uptime_ms);
         if proved || agree(system_ms, self.booted_ms) || self.booted_ms + uptime_ms < EARLIEST_MS {
             self.booted_ms = system_ms;
         } else {
@@ -137,6 +144,15 @@ impl Reckoning {
         set.map(vote).sum::<i64>() > 0
     }
 
+    /// Whether the machine has a place among the witnesses, once the silent have given up theirs.
+    fn make_room(&mut self, machine: &str, uptime_ms: i64) -> bool {
+        if self.witnesses.len() < MOST_WITNESSES || self.witnesses.contains_key(machine) {
+            return true;
+        }
+        self.witnesses.retain(|_, it| uptime_ms - it.1 < PROBATION);
+        self.witnesses.len() < MOST_WITNESSES
+    }
+
     /// Call it after [`Self::look`]. A time that is not sure is told only if another clock shows it
     /// too: the asker's, or those of half of the machines.
     pub fn answer(&mut self, asker: Option<Asker>, uptime_ms: i64) -> Answer {
@@ -147,10 +163,7 @@ impl Reckoning {
         let Some(Asker { machine, booted_ms: theirs_ms }) = asker else { return Answer::Nothing };
         let system_ms = self.doubt.map_or(self.booted_ms, |doubt| doubt.system_ms);
         let may_confirm = machine.is_some() || (system_ms - self.booted_ms).abs() <= LONGEST_PAUSE;
-        if self.witnesses.len() >= MOST_WITNESSES {
-            self.witnesses.retain(|_, it| uptime_ms - it.1 < PROBATION);
-        }
-        if let Some(machine) = machine.filter(|_| self.witnesses.len() < MOST_WITNESSES) {
+        if let Some(machine) = machine.filter(|machine| self.make_room(machine, uptime_ms)) {
             self.witnesses.insert(machine, (theirs_ms, uptime_ms));
         }
         let borne_out = || {

@@ -1,6 +1,6 @@
 use super::reckoning::Answer::{Boot, Nothing, Wait};
-use super::reckoning::{Answer, Asker, Reckoning};
-use crate::period::{DAY, HOUR, MINUTE, WEEK};
+use super::reckoning::{Answer, Asker, MOST_WITNESSES, Reckoning};
+use crate::period::{DAY, HOUR, MINUTE, SECOND, WEEK};
 use crate::records::KeptTime;
 use crate::scenario::START;
 
@@ -110,4 +110,29 @@ fn just_after_a_reboot_the_clock_overrules_no_node() {
     reckoning.look(START, MINUTE);
     assert_eq!(ask(&mut reckoning, "right", START, MINUTE), Boot(START));
     assert_eq!(ask(&mut reboot(&at_start(), fast, 5), "slow", START, 5 * MINUTE), Boot(fast));
+}
+
+#[test]
+fn a_witness_is_heard_again_when_there_is_no_room_for_another() {
+    let jumped = START + 500 * WEEK;
+    let mut reckoning = run(Reckoning::new(START), jumped, 0, None);
+    for uptime_ms in [0, 30 * MINUTE] {
+        for machine in 0..MOST_WITNESSES {
+            ask(&mut reckoning, &machine.to_string(), START, uptime_ms);
+        }
+    }
+    reckoning.look(jumped, HOUR);
+    assert_eq!(reckoning.booted_ms, START);
+}
+
+#[test]
+fn the_witnesses_are_counted_once_a_second() {
+    let jumped = START + 500 * WEEK;
+    let mut reckoning = run(Reckoning::new(START), jumped, 60, Some(START));
+    ask(&mut reckoning, "witness", jumped, HOUR);
+    let believed = [SECOND - 1, SECOND].map(|later_ms| {
+        reckoning.look(jumped, HOUR + later_ms);
+        reckoning.booted_ms
+    });
+    assert_eq!(believed, [START, jumped]);
 }
