@@ -101,6 +101,31 @@ fn a_node_named_like_a_script_stays_text_and_its_job_is_found_by_search() {
 }
 
 #[test]
+fn nodes_of_one_name_are_told_apart_and_each_leads_to_its_own_jobs() {
+    let (advisor, folders) = (Advisor::start(""), [0, 1].map(|_| tempfile::tempdir().unwrap()));
+    let _running = [0, 1].map(|number| {
+        let folder = folders[number as usize].path();
+        let trainer = Process::trainer(folder);
+        let nvml = FakeNvml::new(&Script::new([training_gpu(number, trainer.pid())]));
+        let mut agent = binary("perstep-agent");
+        agent.args(["--advisor", &advisor.address, "--node", "twin", "--state-dir"]).arg(folder);
+        (Process::start(agent.envs(nvml.env())), nvml, trainer)
+    });
+    wait_for("both jobs", || (items(&advisor.ask(&["jobs"])["jobs"]).len() == 2).then_some(()));
+    let nodes = advisor.ask(&["nodes"]);
+    let lists = [0, 1].map(|at| {
+        let id = nodes["nodes"][at]["info"]["id"].as_str().unwrap();
+        let (name, link) = (format!("twin@{}", &id[..8]), format!("/jobs?node={id}"));
+        let page = get(&advisor, &format!("/nodes/{id}")).1;
+        assert!(page.contains(&format!("<h1>{name}</h1>")) && page.contains(&link), "{page}");
+        let list = get(&advisor, &link).1;
+        assert!(list.contains(&format!("1 job on {name}")), "{list}");
+        list.split("href=\"/jobs/").nth(1).unwrap().split('"').next().unwrap().to_owned()
+    });
+    assert_ne!(lists[0], lists[1]);
+}
+
+#[test]
 fn a_form_posted_by_a_browser_does_not_reach_the_api() {
     let advisor = Advisor::start("");
     for kind in ["text/plain", "application/grpc"] {

@@ -39,6 +39,11 @@ impl Peer {
         self.handshake.get().is_some()
     }
 
+    /// Whether a request of its was admitted on a token or a certificate.
+    pub fn has_credentials(&self) -> bool {
+        !self.proofs().is_empty()
+    }
+
     pub(super) fn chain(&self) -> &[CertificateDer<'static>] {
         self.handshake.get().map_or(&[], Vec::as_slice)
     }

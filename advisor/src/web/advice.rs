@@ -143,7 +143,7 @@ fn decision(advice: &Recommendation, asked: &Asked) -> Markup {
                 a.button href=(asked.search_at("/nodes", Some(node))) { "Find the node" }
             }
             @if let [verb, others @ ..] = verbs {
-                code { (asked.command(&format!("advice {verb} {}", short_id(&advice.id)))) }
+                code { (asked.reached.command(&format!("advice {verb} {}", short_id(&advice.id)))) }
                 @if !others.is_empty() { span.note { "or " (others.join(", ")) } }
             }
         }

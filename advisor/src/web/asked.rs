@@ -2,18 +2,16 @@
 //! GET form, so each view has an address that can be shared.
 
 use std::num::NonZeroUsize;
-use std::sync::Arc;
 
 use axum::extract::{FromRequestParts, Query};
 use axum::http::request::Parts;
 use maud::{Markup, html};
 use perstep_agent::clock::wall_ms;
-use perstep_proto::transport::DEFAULT_ADDRESS;
 use serde::{Deserialize, Serialize};
 use tonic::Status;
 
 use super::failure::Failure;
-use crate::access::{self, Peer};
+use super::reached::Reached;
 use crate::cli::values;
 use crate::period::{HOUR, Period};
 use crate::render::moment;
@@ -26,6 +24,8 @@ const PERIODS: [(&str, &str); 4] =
 pub struct Params {
     pub since: Option<String>,
     pub q: Option<String>,
+    /// The id of the node to whose jobs the list is kept.
+    pub node: Option<String>,
     /// A column's key, with `-` before it for the largest first.
     pub sort: Option<String>,
     pub page: Option<NonZeroUsize>,
@@ -35,9 +35,7 @@ pub struct Asked {
     pub params: Params,
     /// Up to now.
     pub period: Period,
-    /// The advisor's address as the browser knows it, for commands to copy.
-    host: String,
-    encrypted: bool,
+    pub reached: Reached,
     path: String,
 }
 
@@ -53,12 +51,7 @@ impl<S: Sync> FromRequestParts<S> for Asked {
         if period.ms() == 0 {
             return Err(invalid("give a time in the past").into());
         }
-        let plain = |c: char| c.is_ascii_alphanumeric() || ".:-_[]".contains(c);
-        let host = access::host(&parts.uri, &parts.headers);
-        let host =
-            host.filter(|host| host.chars().all(plain)).unwrap_or(DEFAULT_ADDRESS).to_owned();
-        let encrypted = parts.extensions.get::<Arc<Peer>>().is_some_and(|peer| peer.is_encrypted());
-        Ok(Self { params, period, host, encrypted, path: parts.uri.path().to_owned() })
+        Ok(Self { params, period, reached: Reached::of(parts), path: parts.uri.path().to_owned() })
     }
 }
 
@@ -85,26 +78,14 @@ impl Asked {
         address(path, &Params { since, q, ..Params::default() })
     }
 
+    pub fn jobs_on(&self, node_id: &str) -> String {
+        let (since, node) = (self.since(), Some(node_id.into()));
+        address("/jobs", &Params { since, node, ..Params::default() })
+    }
+
     /// The period as the address has it.
     pub fn since(&self) -> Option<String> {
         self.params.since.clone()
-    }
-
-    /// The flags with which a program reaches this advisor.
-    pub fn flags(&self) -> String {
-        match self.encrypted {
-            true => format!("--advisor https://{} --credentials DIR", self.host),
-            false => format!("--advisor http://{}", self.host),
-        }
-    }
-
-    /// A `perstep` command that reaches this advisor.
-    pub fn command(&self, words: &str) -> String {
-        match self.host == DEFAULT_ADDRESS {
-            _ if self.encrypted => format!("perstep {words} {}", self.flags()),
-            true => format!("perstep {words}"),
-            false => format!("perstep {words} --advisor {}", self.host),
-        }
     }
 
     /// The period in words. Its start is widened to a whole hour, as ledgers are.
@@ -127,7 +108,7 @@ impl Asked {
     pub fn search(&self, hint: &str) -> Markup {
         html! {
             form.search role="search" action=(self.path) {
-                @for (name, value) in [("since", &self.params.since), ("sort", &self.params.sort)] {
+                @for (name, value) in [("since", &self.params.since), ("sort", &self.params.sort), ("node", &self.params.node)] {
                     @if let Some(value) = value { input type="hidden" name=(name) value=(value); }
                 }
                 input type="search" name="q" value=[&self.params.q] placeholder=(hint) aria-label=(hint);
@@ -168,13 +149,7 @@ impl Asked {
         let uri: axum::http::Uri = address.parse().unwrap();
         let Query(params) = Query::try_from_uri(&uri).unwrap();
         let period = crate::scenario::hours(1);
-        Self {
-            params,
-            period,
-            host: DEFAULT_ADDRESS.into(),
-            encrypted: false,
-            path: uri.path().into(),
-        }
+        Self { params, period, reached: Reached::default(), path: uri.path().into() }
     }
 }
 

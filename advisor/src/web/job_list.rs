@@ -9,7 +9,8 @@ use super::columns::Order::{Number, Text};
 use super::columns::{Column, rank, searchable, table};
 use super::failure::Failure;
 use super::layout::{Page, Section, empty, heading};
-use crate::analysis::job;
+use crate::analysis::books::Books;
+use crate::analysis::{job, namesakes};
 use crate::api::Api;
 use crate::html::figure::{brief, or_unknown};
 use crate::html::ledger;
@@ -95,7 +96,11 @@ pub async fn page(State(api): State<Api>, asked: Asked) -> Result<Page, Failure>
     let page = api.query(move |queries| {
         let books = queries.fleet_books(asked.period, Detail::Ranks)?;
         let records = queries.records(&books)?;
-        let mut jobs: Vec<Job> = job::costliest(&books, &records).into_iter().map(|(book, record)| listed(job::brief(book, record))).collect();
+        let (node, mut runs) = (asked.params.node.as_deref(), job::costliest(&books, &records));
+        if let Some(id) = node {
+            runs.retain(|(book, _)| book.seats.iter().any(|seat| books.shown_as(&seat.node_id) == id));
+        }
+        let mut jobs: Vec<Job> = runs.into_iter().map(|(book, record)| listed(job::brief(book, record))).collect();
         let (all, simulated) = (jobs.len(), jobs.iter().any(|job| job.simulated));
         jobs.retain(|job| asked.finds(texts(job)));
         let found = jobs.len();
@@ -103,6 +108,9 @@ pub async fn page(State(api): State<Api>, asked: Asked) -> Result<Page, Failure>
         let body = html! {
             (heading("Jobs", html! {
                 (asked.span()) " · " @if found < all { (found) " of " } (count(all as u64, "job"))
+                @if let Some(id) = node {
+                    " on " (node_name(&books, id)) " · " a href=(asked.with(|it| it.node = None)) { "All nodes" }
+                }
             }, asked.periods()))
             @if all == 0 {
                 (empty("No job held a device in this period", html! {
@@ -117,6 +125,12 @@ pub async fn page(State(api): State<Api>, asked: Asked) -> Result<Page, Failure>
         Ok(Page { since: asked.since(), title: "Jobs".into(), section: Some(Section::Jobs), simulated, body })
     });
     Ok(page.await?)
+}
+
+fn node_name(books: &Books<'_>, id: &str) -> String {
+    let shown = namesakes::names(books.nodes.values().flat_map(|book| &book.record.info));
+    let info = books.nodes.get(id).and_then(|book| book.record.info.as_ref());
+    info.map_or_else(|| id.into(), shown)
 }
 
 /// The job as the list shows, searches and sorts it.

@@ -13,6 +13,7 @@ mod node;
 mod nodes;
 mod outcomes;
 mod overview;
+mod reached;
 mod reports;
 mod spend;
 mod usage;

@@ -13,10 +13,12 @@ use super::layout::{Page, Section, heading};
 use super::nodes::{Row, devices};
 use super::usage;
 use crate::analysis::books::NodeBook;
+use crate::analysis::namesakes;
 use crate::api::Api;
 use crate::html::figure::{brief, or_unknown};
 use crate::html::{capital, card, ledger, prose, stat};
 use crate::render::moment;
+use crate::store::Store;
 use crate::words::{gib, number, percent};
 
 pub async fn page(
@@ -27,16 +29,15 @@ pub async fn page(
     let (Path(id), period) = (id?, asked.period);
     let row = api
         .query(move |queries| {
-            if let Some(book) = queries.books(period, Some(&[&id]))?.nodes.get(&id) {
-                return Ok(Row::new(book));
-            }
-            // A node that was not heard in the period still has a page.
-            let known =
-                queries.store.nodes().map_err(|error| Status::internal(format!("{error:#}")))?;
-            let record = known.into_iter().find(|node| node.id() == id);
-            let record =
-                record.ok_or_else(|| Status::not_found(format!("no node has the id {id:?}")))?;
-            Ok(Row::new(&NodeBook { record, ..NodeBook::default() }))
+            let books = queries.books(period, Some(&[&id]))?;
+            let mut row = match books.nodes.get(&id) {
+                Some(book) => Row::new(book),
+                None => unheard(&*queries.store, &id)?,
+            };
+            let others = books.nodes.values().flat_map(|book| &book.record.info);
+            let all = others.filter(|other| other.id != id).chain([&row.info]);
+            row.info.name = namesakes::names(all)(&row.info);
+            Ok(row)
         })
         .await?;
     let Row { info, usage: used, node, .. } = &row;
@@ -45,7 +46,7 @@ pub async fn page(
         (heading(&info.name, html! { (asked.span()) " · " (devices(used)) }, asked.periods()))
         p.tags {
             (row.badges(&asked)) span { "Last heard " (ago(node.last_seen, &asked)) }
-            a href=(asked.search_at("/jobs", Some(&info.name))) { "Its jobs" }
+            a href=(asked.jobs_on(&info.id)) { "Its jobs" }
         }
         div.stats {
             (stat("Spent", usage::cost(used), hours))
@@ -69,6 +70,14 @@ pub async fn page(
         simulated: info.simulated,
         body,
     })
+}
+
+/// A node that was not heard in the period still has a page.
+fn unheard(store: &dyn Store, id: &str) -> Result<Row, Status> {
+    let known = store.nodes().map_err(|error| Status::internal(format!("{error:#}")))?;
+    let record = known.into_iter().find(|node| node.id() == id);
+    let record = record.ok_or_else(|| Status::not_found(format!("no node has the id {id:?}")))?;
+    Ok(Row::new(&NodeBook { record, ..NodeBook::default() }))
 }
 
 fn lines<'a>(texts: impl Iterator<Item = &'a String>) -> Markup {

@@ -59,7 +59,7 @@ pub async fn list(State(api): State<Api>, asked: Asked) -> Result<Page, Failure>
                     "Each is kept here as it was sent. Set its day and hour, and where it goes, under "
                     code { "[report]" } " in the advisor's configuration. This tries the destinations:"
                 }
-                pre { (asked.command("report --test")) }
+                pre { (asked.reached.command("report --test")) }
             }))
         } @else {
             section.card {

@@ -52,7 +52,7 @@ pub fn no_nodes(asked: &Asked) -> Markup {
         "No node has reported in this period",
         html! {
             p.muted { "Start the agent on a machine with GPUs or TPUs. It appears here within seconds." }
-            pre { "perstep-agent " (asked.flags()) }
+            pre { "perstep-agent " (asked.reached.flags()) }
             p.muted {
                 "For other machines to reach the advisor, start it with " code { "--listen" } ". "
                 code { "perstep-agent check" } " shows what a node can measure, and "

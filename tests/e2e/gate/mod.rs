@@ -130,6 +130,19 @@ fn pages_and_metrics_need_a_read_token_and_the_log_has_no_secret_and_no_flood() 
     }
 }
 
+#[test]
+fn behind_a_proxy_that_ends_tls_a_page_offers_https_and_credentials() {
+    let fleet = Guarded::start();
+    let folder = fleet.path("advisor");
+    let advisor = Advisor::start(&format!("credentials = {folder:?}\ninsecure_plaintext = true"));
+    let headers = format!(
+        "host: proxy.example\r\nx-forwarded-proto: https\r\nauthorization: Bearer {}\r\n",
+        fleet.token("read").unwrap()
+    );
+    let page = get(&mut connect(&advisor.address), "/", &headers);
+    assert_answer(&page, 200, "--advisor https://proxy.example --credentials DIR");
+}
+
 #[tokio::test]
 async fn plaintext_on_the_tls_port_is_told_so_and_gets_only_the_health_check() {
     let advisor = Guarded::start();
