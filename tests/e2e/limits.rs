@@ -16,10 +16,6 @@ use crate::rig::*;
 
 const HOUR_MS: i64 = 3_600_000;
 
-fn now_ms() -> i64 {
-    jiff::Timestamp::now().as_millisecond()
-}
-
 /// One GPU at work for the `length_ms` up to `to_ms`.
 fn batch(node: &str, to_ms: i64, length_ms: i64) -> Batch {
     let mut frames = FrameSet::default();

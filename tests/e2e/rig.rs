@@ -50,6 +50,10 @@ pub fn wait_for<T>(what: &str, mut find: impl FnMut() -> Option<T>) -> T {
     }
 }
 
+pub fn now_ms() -> i64 {
+    jiff::Timestamp::now().as_millisecond()
+}
+
 pub fn items(list: &Value) -> &[Value] {
     list.as_array().map_or(&[], Vec::as_slice)
 }
@@ -167,7 +171,12 @@ impl Advisor {
 
     /// Starts again on the same address and store, after the process has ended.
     pub fn restart(&mut self) {
-        self.process = Process::start(&mut Self::command(self.folder.path(), &self.address));
+        self.restart_with([]);
+    }
+
+    pub fn restart_with(&mut self, variables: impl IntoIterator<Item = (&'static str, PathBuf)>) {
+        self.process =
+            Process::start(Self::command(self.folder.path(), &self.address).envs(variables));
         self.process.line_after("listening on");
     }
 

@@ -2,12 +2,6 @@ use rustix::process::Signal;
 
 use super::*;
 
-fn start_on(clock: &Clock, advisor: &mut Advisor) {
-    let mut command = Advisor::command(advisor.folder.path(), &advisor.address);
-    advisor.process = Process::start(command.envs(clock.env()));
-    advisor.process.line_after("listening on");
-}
-
 fn advisor_on(clock: &Clock) -> Advisor {
     let variables = clock.env();
     let variables: Vec<_> = variables.iter().map(|(k, v)| (*k, v.to_str().unwrap())).collect();
@@ -67,23 +61,25 @@ fn batches_made_with_an_unset_clock_during_an_outage_land_at_their_true_time() {
 fn an_advisor_that_jumps_by_years_expires_nothing_and_moves_no_agents_dates() {
     let (clock, began_ms) = (Clock::off_by(0), now_ms());
     let mut advisor = advisor_on(&clock);
-    let machines = [0, 1].map(|number| Machine::new(number, 0));
+    let machines = [0, 1, 2].map(|number| Machine::new(number, 0));
     let mut first = machines[0].agent(&advisor.address, "first", &[]);
     let before = heard(&advisor, &machines[0].id());
-    for error_ms in [9 * YEAR, -5 * YEAR] {
+    // Each jump has a machine of its own, whose node shows that a batch was taken under it.
+    let jumps = [(9 * YEAR, "ahead of"), (-5 * YEAR, "behind")];
+    for (machine, (error_ms, side)) in machines[1..].iter().zip(jumps) {
         advisor.process.end_with(Signal::TERM);
         clock.jump_to(error_ms);
         // Retention runs at the start.
-        start_on(&clock, &mut advisor);
-        advisor.process.line_after("the time last known");
-        let mut agent = machines[1].agent(&advisor.address, "later", &[]);
-        machines[1].wait_until_spooled();
+        advisor.restart_with(clock.env());
+        advisor.process.line_after(&format!("{side} the time last known"));
+        let mut agent = machine.agent(&advisor.address, &format!("later{error_ms}"), &[]);
+        machine.wait_until_spooled();
         agent.end_with(Signal::TERM);
     }
     assert!(first.end_with(Signal::TERM).success());
     clock.jump_to(0);
     let after = nodes(&advisor);
-    assert_eq!((after.len(), &after[0]["first_seen"]), (2, &before["first_seen"]));
+    assert_eq!((after.len(), &after[0]["first_seen"]), (3, &before["first_seen"]));
     for node in &after {
         assert_paid_once(node, began_ms);
         assert!(items(&node["losses"]).is_empty(), "{node}");
@@ -117,10 +113,8 @@ fn an_advisor_that_reboots_fast_overrules_no_node_and_dates_follow_a_pause_at_on
     nodes(&advisor);
     advisor.process.end_with(Signal::TERM);
     let (host, machine) = (Machine::new(0, 3 * HOUR), Machine::new(1, 0));
-    let mut command = Advisor::command(advisor.folder.path(), &advisor.address);
-    command.envs(host.clock.env()).env("FAKE_MACHINE_ROOT", host.root.path());
-    advisor.process = Process::start(&mut command);
-    advisor.process.line_after("listening on");
+    let root = ("FAKE_MACHINE_ROOT", host.root.path().into());
+    advisor.restart_with(host.clock.env().into_iter().chain([root]));
     let mut agent = machine.agent(&advisor.address, "n", &[]);
     agent.line_after("which is in doubt");
     host.clock.jump_to(0);
