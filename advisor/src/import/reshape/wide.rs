@@ -150,7 +150,8 @@ pub fn table(source: &Source, options: &Options) -> Result<Option<Source>> {
     source.lines(|record| {
         record.split(separator);
         let fits = record.fits(header.len());
-        let is_header = record.filled() == header.len() && record.names() == header;
+        let is_header = record.filled() == header.len()
+            && record.cells().zip(&header).all(|(cell, name)| cell == name.as_bytes());
         if record.line <= header_line || record.filled() == 0 || is_header {
             return Ok(());
         } else if (fits && last_cell.is_cut(record)) || !(fits || record.whole) {
