@@ -32,6 +32,7 @@ pub fn record(database: &Path, which: impl Display, how: &str) -> Result<()> {
             .and_then(|()| fs::write(&file, format!("{what}\n")))
             .with_context(|| format!("cannot write {}", file.display()))?;
     }
+    // A note that is there already may be from a process that died before it could sync.
     [&file, &folder, store].into_iter().try_for_each(sync_path)
 }
 
