@@ -17,14 +17,19 @@ pub fn authorities(ca_file: &Path) -> Result<Vec<CertificateDer<'static>>> {
     certificates(ca_file, &pem).map_err(anyhow::Error::msg)
 }
 
+/// The system's authorities, and those in `ca_file`.
+pub fn trusted(ca_file: Option<&Path>) -> Result<Vec<CertificateDer<'static>>> {
+    let own = ca_file.map(authorities).transpose()?.into_iter().flatten();
+    Ok(rustls_native_certs::load_native_certs().certs.into_iter().chain(own).collect())
+}
+
 /// A blocking client that trusts the system's authorities and those in `ca_file`, and gives each
 /// request `timeout` in all. It heeds `HTTPS_PROXY` and `NO_PROXY`.
 ///
 /// Any status is an answer, since the body of a refusal says why. Redirects are not followed: they
 /// would take a request, with its secrets, where nobody configured it to go.
 pub fn client(ca_file: Option<&Path>, timeout: Duration) -> Result<ureq::Agent> {
-    let own = ca_file.map(authorities).transpose()?.into_iter().flatten();
-    let roots = rustls_native_certs::load_native_certs().certs.into_iter().chain(own);
+    let roots = trusted(ca_file)?.into_iter();
     let roots: Vec<_> = roots.map(|root| Certificate::from_der(&root).to_owned()).collect();
     let tls = TlsConfig::builder()
         .root_certs(RootCerts::new_with_certs(&roots))

@@ -1,6 +1,9 @@
 //! Keeps the store's summaries in step with its facts, by running analysis over what has changed.
 
+mod ahead;
 mod bounds;
+mod evidence;
+mod jobs;
 mod ledgers;
 mod live;
 mod rest;
@@ -8,7 +11,6 @@ mod rest;
 mod tests;
 mod turn;
 
-use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
@@ -17,18 +19,13 @@ use perstep_config::Retention;
 
 #[cfg(test)]
 pub use self::bounds::{MOST_HOLDINGS_A_MINUTE, MOST_SIGHTINGS};
+pub use self::jobs::job_records;
 use self::live::Live;
 use self::rest::Rests;
 pub use self::turn::LONG_PASS;
 use self::turn::{Held, Turn};
-use crate::analysis::evidence::{self, NodeMinute};
-use crate::analysis::jobs::{self, Jobs, Parts};
-use crate::analysis::twins::Twins;
-use crate::analysis::{LONG_IDLE, lives};
 use crate::metrics::Intake;
-use crate::period::{HOUR, MINUTE, Period, coalesce};
-use crate::records::{JobRecord, NodeRecord};
-use crate::store::{Backlog, Stale, Store};
+use crate::store::{Shared, Store};
 
 /// How many batches one pass takes, which bounds its memory and the work that a crash repeats.
 const PASS_BATCHES: usize = 20_000;
@@ -38,6 +35,8 @@ const QUICK_BATCHES: usize = 1_000;
 const ALL_BATCHES: usize = usize::MAX >> 1;
 /// The least time between two looks at live data while a backlog is worked through.
 const LIVE_REST: Duration = Duration::from_secs(15);
+/// After failing to catch up, queries do without for this many times as long as the attempt took.
+const RETRY_REST: u32 = 4;
 
 pub struct Summariser {
     store: Arc<dyn Store>,
@@ -45,35 +44,14 @@ pub struct Summariser {
     turn: Turn,
     live: Mutex<Live>,
     rests: Mutex<Rests>,
-}
-
-/// The stored records of the jobs that these ids are parts of.
-fn parts(store: &dyn Store, ids: impl IntoIterator<Item = String>) -> Result<Parts> {
-    let (mut parts, mut waiting) = (Parts::new(), Vec::from_iter(ids));
-    while let Some(id) = waiting.pop() {
-        if id.is_empty() || parts.contains_key(&id) {
-            continue;
-        }
-        for part in store.jobs(&id)? {
-            waiting.extend(part.members.iter().chain([&part.part_of]).cloned());
-            parts.insert(part.id.clone(), part);
-        }
-    }
-    Ok(parts)
-}
-
-/// The whole jobs that have these ids or aliases.
-pub fn job_records<'a>(
-    store: &dyn Store,
-    ids: impl IntoIterator<Item = &'a String>,
-) -> Result<Jobs> {
-    parts(store, ids.into_iter().cloned()).map(Jobs::from)
+    /// Until when queries do not try to catch up.
+    failing_until: Mutex<Option<Instant>>,
 }
 
 impl Summariser {
     pub fn new(store: Arc<dyn Store>) -> Self {
-        let (intake, turn, live, rests) = Default::default();
-        Self { store, intake, turn, live, rests }
+        let (intake, turn, live, rests, failing_until) = Default::default();
+        Self { store, intake, turn, live, rests, failing_until }
     }
 
     /// Tells `intake` of the minutes that it passes over.
@@ -93,25 +71,46 @@ impl Summariser {
         self.rests.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// Summarises everything that had been stored when it was called.
+    /// Does what only a store that other advisors use needs.
+    fn if_shared(&self, act: impl FnOnce(&dyn Shared) -> Result<()>) -> Result<()> {
+        self.store.shared().map_or(Ok(()), act)
+    }
+
+    /// Summarises everything that any advisor had stored when it was called.
     pub fn catch_up(&self) -> Result<()> {
         let _turn = self.turn();
+        self.if_shared(|store| store.adopt(ALL_BATCHES))?;
         self.work_through(PASS_BATCHES)?;
         self.rests().end();
         self.rebuild()
     }
 
-    /// The same, but that a large fleet's ledgers may wait for a later call.
+    /// The same, but that a large fleet's ledgers may wait for a later call, and that advisors
+    /// which are at work are left to do their own.
     pub fn keep_up(&self) -> Result<()> {
         let _turn = self.turn();
+        self.if_shared(|store| store.adopt(0))?;
         self.work_through(PASS_BATCHES)
     }
 
     /// Catches up if that will be quick, and else takes just the live facts if that will be.
     pub fn freshen(&self) -> Result<()> {
-        if self.rests().fleet_is_large(Instant::now()) {
+        let failing_until = || self.failing_until.lock().unwrap_or_else(PoisonError::into_inner);
+        let began = Instant::now();
+        if self.rests().fleet_is_large(began) || failing_until().is_some_and(|end| began < end) {
             return Ok(());
         }
+        self.catch_up_if_quick().inspect_err(|_| {
+            *failing_until() = Some(Instant::now() + began.elapsed() * RETRY_REST);
+        })
+    }
+
+    fn catch_up_if_quick(&self) -> Result<()> {
+        // A rebuild that is under way would take what is adopted for done.
+        self.if_shared(|store| match self.turn.take_within(LONG_PASS) {
+            Some(_turn) => store.adopt(QUICK_BATCHES),
+            None => Ok(()),
+        })?;
         let is_quick = || anyhow::Ok(self.store.backlog(ALL_BATCHES)?.batches <= QUICK_BATCHES);
         if self.store.backlog(1)?.batches == 0 && self.store.stale()?.is_empty() {
             return Ok(());
@@ -156,110 +155,8 @@ impl Summariser {
 
     pub fn maintain(&self, now_ms: i64, retention: Retention) -> Result<()> {
         let _turn = self.turn();
-        self.store.maintain(now_ms, retention)
+        // One advisor with a wrong clock must not expire what all have stored.
+        let theirs_ms = self.store.shared().map(Shared::now_ms).transpose()?;
+        self.store.maintain(theirs_ms.map_or(now_ms, |theirs| theirs.min(now_ms)), retention)
     }
-
-    /// From facts to evidence, and to the records of nodes and jobs.
-    fn summarise(&self, backlog: Backlog) -> Result<()> {
-        if backlog.batches == 0 {
-            return Ok(());
-        }
-        let (mut nodes, mut seen, mut stale) = (Vec::new(), Parts::new(), BTreeSet::new());
-        // Nodes whose batches came one after another lie together in the store.
-        let mut in_turn = Vec::from_iter(backlog.nodes);
-        in_turn.sort_by_key(|(_, extents)| extents.last().map(|extent| extent.to));
-        for (node_id, extents) in in_turn {
-            let mut node: NodeRecord = self.store.node(&node_id)?.unwrap_or_default();
-            for touched in coalesce(extents.iter().map(|extent| extent.widened(MINUTE)).collect()) {
-                for part in touched.units(HOUR).filter_map(|hour| hour.overlap(touched)) {
-                    let lives = self.take_in_what_can_be(&node_id, part, &mut node)?;
-                    lives.into_values().for_each(|life| lives::absorb(&mut seen, life));
-                }
-                stale.extend(hours(&node_id, touched.padded(LONG_IDLE)));
-            }
-            bounds::thin(&mut node.sightings);
-            nodes.extend(node.info.is_some().then_some(node));
-        }
-        self.mark_twins(&nodes, &mut stale)?;
-        let jobs = self.update_jobs(seen, &mut stale)?;
-        self.store.commit(backlog.ticket, &nodes, &jobs, &Vec::from_iter(stale))
-    }
-
-    /// Stores the evidence of a part of a node's hour, and gives what it says of jobs, unless it is
-    /// crowded. The node's record hears of it last, so that time which fails shows as a silence.
-    fn take_in(&self, node_id: &str, part: Period, node: &mut NodeRecord) -> Result<Option<Parts>> {
-        let (facts, mut seen) = (self.store.facts(node_id, part)?, Parts::new());
-        if bounds::is_crowded(&facts, part) {
-            return Ok(None);
-        }
-        let minutes = evidence::summarise(&facts, part);
-        minutes.iter().for_each(|minute| lives::observe(&mut seen, minute));
-        self.store.put_evidence(node_id, self.no_lighter(node_id, part, minutes)?)?;
-        node.observe(&facts);
-        Ok(Some(seen))
-    }
-
-    /// Marks the imported hours that the new facts of these nodes may displace.
-    fn mark_twins(&self, updated: &[NodeRecord], stale: &mut BTreeSet<Stale>) -> Result<()> {
-        let ids: BTreeSet<&str> = updated.iter().map(NodeRecord::id).collect();
-        let mut all = self.store.nodes()?;
-        all.retain(|node| !ids.contains(node.id()));
-        all.extend_from_slice(updated);
-        let (twins, mut displaced) = (Twins::among(&all), Vec::new());
-        for Stale { hour_ms, node_id } in stale.iter() {
-            let hour = Period::new(*hour_ms, hour_ms + HOUR);
-            for twin in twins.giving_way_to(node_id) {
-                let shared = twin.life().and_then(|life| life.overlap(hour));
-                displaced.extend(shared.into_iter().flat_map(|time| hours(twin.id(), time)));
-            }
-        }
-        stale.extend(displaced);
-        Ok(())
-    }
-
-    /// Adds what was seen to the jobs' records, and marks the hours whose verdict that changes.
-    fn update_jobs(&self, seen: Parts, stale: &mut BTreeSet<Stale>) -> Result<Vec<JobRecord>> {
-        let mut meetings: BTreeMap<String, Period> = BTreeMap::new();
-        for (meeting, life) in seen.values().filter_map(|part| Some((part.meeting()?, part.life())))
-        {
-            meetings.entry(meeting).and_modify(|known| *known = known.hull(life)).or_insert(life);
-        }
-        let mut ids: Vec<String> = seen.keys().cloned().collect();
-        for (meeting, life) in meetings {
-            ids.extend(self.store.at_meeting(&meeting, life)?);
-        }
-        let stored = parts(&*self.store, ids)?;
-        let mut updated = stored.clone();
-        seen.into_values().for_each(|part| lives::absorb(&mut updated, part));
-        jobs::join(&mut updated);
-
-        let changed =
-            updated.values().filter(|part| stored.get(&part.id) != Some(part)).cloned().collect();
-        let before = Jobs::from(stored);
-        for job in Jobs::from(updated).iter() {
-            for time in job.reopened(before.get(&job.id).filter(|old| old.id == job.id)) {
-                stale.extend(job.nodes.keys().flat_map(|node_id| hours(node_id, time)));
-            }
-        }
-        Ok(changed)
-    }
-
-    /// Leaves out the minutes for which the store already has more evidence.
-    fn no_lighter(
-        &self,
-        node_id: &str,
-        period: Period,
-        mut minutes: Vec<NodeMinute>,
-    ) -> Result<Vec<NodeMinute>> {
-        let stored = self.store.evidence(node_id, period)?;
-        let weights: BTreeMap<i64, u64> =
-            stored.iter().map(|old| (old.minute.start_ms, old.weight())).collect();
-        minutes
-            .retain(|new| weights.get(&new.minute.start_ms).is_none_or(|old| *old <= new.weight()));
-        Ok(minutes)
-    }
-}
-
-fn hours(node_id: &str, period: Period) -> impl Iterator<Item = Stale> {
-    period.units(HOUR).map(|hour| Stale { hour_ms: hour.from, node_id: node_id.to_owned() })
 }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use perstep_proto::v1::{Batch, Frame, Holder, Holding, Roster};
+use perstep_proto::v1::{Batch, Column, Frame, Holder, Holding, Roster};
 
 use crate::period::{Period, coalesce};
 use crate::records::{Facts, Presence, Sighting};
@@ -131,20 +131,29 @@ pub fn lengthen(frames: &mut [Frame], frame: &Frame) -> bool {
     true
 }
 
+/// A frame with just the rows at these positions.
+pub fn rows_of(frame: &Frame, rows: &[usize]) -> Frame {
+    fn pick<T: Copy>(values: &[T], rows: &[usize]) -> Vec<T> {
+        rows.iter().map(|row| values[*row]).collect()
+    }
+    let column = |it: &Column| Column { metric: it.metric, values: pick(&it.values, rows) };
+    Frame {
+        end_ms: pick(&frame.end_ms, rows),
+        interval_ms: pick(&frame.interval_ms, rows),
+        columns: frame.columns.iter().map(column).collect(),
+        ..*frame
+    }
+}
+
 /// Sorts a frame's rows by time, keeping one for each time.
-fn in_order(mut frame: Frame) -> Frame {
-    fn pick<T: Copy>(values: &mut Vec<T>, rows: &[usize]) {
-        *values = rows.iter().map(|row| values[*row]).collect();
+fn in_order(frame: Frame) -> Frame {
+    if frame.end_ms.is_sorted_by(|a, b| a < b) {
+        return frame;
     }
-    if !frame.end_ms.is_sorted_by(|a, b| a < b) {
-        let mut rows: Vec<usize> = (0..frame.end_ms.len()).collect();
-        rows.sort_by_key(|row| frame.end_ms[*row]);
-        rows.dedup_by_key(|row| frame.end_ms[*row]);
-        pick(&mut frame.end_ms, &rows);
-        pick(&mut frame.interval_ms, &rows);
-        frame.columns.iter_mut().for_each(|column| pick(&mut column.values, &rows));
-    }
-    frame
+    let mut rows: Vec<usize> = (0..frame.end_ms.len()).collect();
+    rows.sort_by_key(|row| frame.end_ms[*row]);
+    rows.dedup_by_key(|row| frame.end_ms[*row]);
+    rows_of(&frame, &rows)
 }
 
 fn without_repeats(mut facts: Facts) -> Facts {

@@ -47,6 +47,20 @@ impl NodeRecord {
         });
     }
 
+    /// Takes in another record of the same node.
+    pub fn merge_with(&mut self, mut other: Self) {
+        let last_ms = |node: &Self| node.life().map(|life| life.to);
+        if last_ms(&other) >= last_ms(self) {
+            std::mem::swap(self, &mut other);
+        }
+        self.sightings = join_sightings([&self.sightings[..], &other.sightings].concat());
+        self.dropped.extend(other.dropped);
+        self.note_drops(&[]);
+        remember(&mut self.events, other.events.into_iter(), |event| event.time.map(millis));
+        let last_ms = last_ms(self);
+        remember(&mut self.losses, other.losses.into_iter(), |loss| loss.to_ms.or(last_ms));
+    }
+
     pub fn id(&self) -> &str {
         self.info.as_ref().map_or("", |info| &info.id)
     }

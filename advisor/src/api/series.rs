@@ -1,14 +1,13 @@
 //! Answers requests for one metric over time.
 
-use std::collections::BTreeMap;
-
 use anyhow::Result;
 use perstep_proto::v1::{Device, Metric, Point, Series};
 
 use crate::analysis::track;
-use crate::period::{DAY, HOUR, MINUTE, Period, floor, seconds, timestamp};
+use crate::period::{HOUR, MINUTE, Period, seconds, timestamp};
 use crate::records::NodeRecord;
 use crate::store::Store;
+use crate::store::means::{Bucket, Place};
 
 /// Up to this much of a node's life is given as sampled.
 const LONGEST_RAW: i64 = 2 * HOUR;
@@ -34,7 +33,7 @@ pub fn of_node(
     node: &NodeRecord,
     metric: Metric,
     period: Period,
-) -> Result<Vec<(Device, Series)>> {
+) -> Result<Vec<(Place, Series)>> {
     let Some(period) = node.life().and_then(|life| life.padded(MINUTE).overlap(period)) else {
         return Ok(Vec::new());
     };
@@ -46,10 +45,8 @@ pub fn of_node(
     if found.is_empty() {
         found = means(store, node.id(), metric, period)?;
     }
-    found.sort_by(|(a, _), (b, _)| {
-        (a.index, a.slice.is_some(), &a.id).cmp(&(b.index, b.slice.is_some(), &b.id))
-    });
-    let series = |(device, points): (Device, Vec<Point>)| {
+    found.sort_by(|(a, _), (b, _)| a.cmp(b));
+    let series = |(device, points): (Place, Vec<Point>)| {
         let series = Series {
             node: node.name().to_owned(),
             device: device.id.clone(),
@@ -68,7 +65,7 @@ fn samples(
     node_id: &str,
     metric: Metric,
     period: Period,
-) -> Result<Vec<(Device, Vec<Point>)>> {
+) -> Result<Vec<(Place, Vec<Point>)>> {
     let facts = store.facts(node_id, period)?;
     let of_device = |(position, device): (u32, Device)| {
         let tracks = track::tracks(&facts.frames, position);
@@ -79,18 +76,10 @@ fn samples(
         };
         let points: Vec<Point> =
             track::preferred(&tracks, metric)?.1.within(period).iter().map(point).collect();
-        (!points.is_empty()).then_some((device, points))
+        (!points.is_empty()).then(|| (Place::from(&device), points))
     };
     let devices = facts.roster.clone().unwrap_or_default().devices;
     Ok((0..).zip(devices).filter_map(of_device).collect())
-}
-
-/// What one point of means is made of.
-#[derive(Default)]
-struct Bucket {
-    seconds: f64,
-    sum: f64,
-    bits: i64,
 }
 
 fn means(
@@ -98,36 +87,16 @@ fn means(
     node_id: &str,
     metric: Metric,
     period: Period,
-) -> Result<Vec<(Device, Vec<Point>)>> {
+) -> Result<Vec<(Place, Vec<Point>)>> {
     let width = MINUTE * (period.ms() / MINUTE / MOST_MEANS + 1);
-    let mut devices: BTreeMap<String, (Device, BTreeMap<i64, Bucket>)> = BTreeMap::new();
-    let period = period.widened(MINUTE);
-    for day in period.units(DAY).filter_map(|day| day.overlap(period)) {
-        for evidence in store.evidence(node_id, day)? {
-            for span in &evidence.minute.spans {
-                let Some(summary) = span.summary(metric) else { continue };
-                let device = evidence.device_of(span);
-                let (_, buckets) = devices
-                    .entry(device.id.clone())
-                    .or_insert_with(|| (device.clone(), BTreeMap::new()));
-                let bucket =
-                    buckets.entry(floor(evidence.minute.start_ms, width) + width).or_default();
-                bucket.seconds += seconds(summary.covered_ms.into());
-                bucket.sum += summary.mean * seconds(summary.covered_ms.into());
-                bucket.bits |= summary.max;
-            }
-        }
-    }
-    let point = |(end, Bucket { seconds, sum, bits }): (i64, Bucket)| {
+    let point = |(start, Bucket { ms, sum, bits }): (i64, Bucket)| {
         let value = match metric {
             Metric::Energy => sum,
             Metric::ThrottleReasons => bits as f64,
-            _ => metric.decode(sum / seconds),
+            _ => metric.decode(sum / seconds(ms)),
         };
-        Point { time: Some(timestamp(end)), value, seconds }
+        Point { time: Some(timestamp(start + width)), value, seconds: seconds(ms) }
     };
-    Ok(devices
-        .into_values()
-        .map(|(device, buckets)| (device, buckets.into_iter().map(point).collect()))
-        .collect())
+    let means = store.means(node_id, metric, period.widened(MINUTE), width)?.into_values();
+    Ok(means.map(|(device, buckets)| (device, buckets.into_iter().map(point).collect())).collect())
 }

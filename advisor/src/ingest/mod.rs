@@ -52,6 +52,10 @@ const MOST_STREAMS: usize = 20_000;
 /// [`SYNC_EVERY`], so the writer waits for them. With fewer, it answers each at once.
 const MANY_STREAMS: usize = 256;
 const SYNC_EVERY: Duration = Duration::from_millis(40);
+/// An insert into a shared database costs far more than a sync. Each stream lengthens the time
+/// between two by this much, up to the second that ClickHouse asks for.
+const INSERT_PAUSE: Duration = Duration::from_millis(20);
+const INSERT_EVERY: Duration = Duration::from_secs(1);
 
 type Outcome = Result<(), Status>;
 type Queued = (Encoded, (oneshot::Sender<Outcome>, Option<OwnedSemaphorePermit>));
@@ -67,6 +71,14 @@ pub struct Ingest {
     streams: Arc<Semaphore>,
     large_room: Arc<Semaphore>,
     stopping: CancellationToken,
+}
+
+fn write_every(store: &dyn Store, streams: usize) -> Duration {
+    match store.shared() {
+        Some(_) => INSERT_EVERY.min(INSERT_PAUSE * streams as u32),
+        None if streams >= MANY_STREAMS => SYNC_EVERY,
+        None => Duration::ZERO,
+    }
 }
 
 fn gone() -> Status {
@@ -102,8 +114,9 @@ impl Ingest {
                 });
                 intake.written(count, samples, outcome.is_ok());
                 answers.into_iter().for_each(|(answer, _room)| drop(answer.send(outcome.clone())));
-                if MOST_STREAMS - places.available_permits() >= MANY_STREAMS && count < QUEUED {
-                    thread::sleep(SYNC_EVERY.saturating_sub(began.elapsed()));
+                if count < QUEUED {
+                    let every = write_every(&*store, MOST_STREAMS - places.available_permits());
+                    thread::sleep(every.saturating_sub(began.elapsed()));
                 }
             }
         });

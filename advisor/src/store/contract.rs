@@ -1,4 +1,5 @@
-//! What any store must do, tried through the summariser and the queries that rely on it.
+//! What any store must do, tried through the summariser and the queries that rely on it. Each case
+//! runs on sled, and on ClickHouse under `tests/clickhouse.sh`.
 
 use std::sync::Arc;
 
@@ -6,8 +7,10 @@ use perstep_config::Retention;
 use perstep_proto::v1::{self, Batch, Cause, Job, ListJobsRequest, ListSeriesRequest, Point};
 use proptest::collection::{btree_set, vec};
 use proptest::prelude::*;
+use proptest::test_runner::TestRunner;
 use tempfile::TempDir;
 
+use super::clickhouse::tests::Database;
 use super::sled::SledStore;
 use super::{Detail, Store};
 use crate::api::Queries;
@@ -16,9 +19,48 @@ use crate::records::NodeHour;
 use crate::scenario::*;
 use crate::summariser::Summariser;
 
-struct Advisor {
-    store: Arc<dyn Store>,
-    folder: TempDir,
+#[derive(Clone, Copy)]
+enum Engine {
+    Sled,
+    ClickHouse,
+}
+
+enum Home {
+    Folder(TempDir),
+    Database(Database),
+}
+
+pub struct Advisor {
+    pub store: Arc<dyn Store>,
+    home: Home,
+}
+
+macro_rules! on_each_engine {
+    ($($case:ident,)*) => {
+        mod sled {
+            $(#[test] fn $case() { super::$case(super::Engine::Sled) })*
+        }
+        mod clickhouse {
+            $(#[test] #[ignore = "needs ClickHouse"] fn $case() { super::$case(super::Engine::ClickHouse) })*
+        }
+    };
+}
+
+on_each_engine! {
+    the_store_and_the_one_shot_commands_give_the_same_figures,
+    the_fleets_ledgers_come_in_order_with_all_that_is_needed_of_them,
+    order_repeats_seals_and_restarts_change_no_answer,
+    work_that_begins_later_turns_an_earlier_hours_idleness_into_start_up,
+    what_was_stored_and_not_yet_summarised_is_summarised_after_a_restart_and_kept_until_then,
+    each_tier_expires_in_its_turn_and_the_others_still_answer,
+    every_metric_keeps_its_extremes_and_any_text_names_a_node,
+    a_batch_resent_after_its_neighbours_expired_does_not_thin_the_summaries,
+    pages_hold_every_job_and_every_series_once,
+    a_parts_id_still_finds_its_job_after_an_earlier_part_has_reported,
+    a_report_that_ends_a_silence_takes_back_the_hang,
+    a_memory_peak_outside_the_period_asked_for_still_rules_out_a_smaller_device,
+    documents_are_replaced_whole_listed_by_prefix_and_outlive_restarts_and_retention,
+    the_books_balance_over_random_jobs_sharing_gaps_and_late_data,
 }
 
 fn asked(period: Period) -> Option<v1::Period> {
@@ -29,17 +71,39 @@ fn asked(period: Period) -> Option<v1::Period> {
 }
 
 impl Advisor {
-    fn new() -> Self {
-        Self::open(tempfile::tempdir().unwrap())
+    fn new(engine: Engine) -> Self {
+        Self::open(match engine {
+            Engine::Sled => Home::Folder(tempfile::tempdir().unwrap()),
+            Engine::ClickHouse => Home::Database(Database::empty()),
+        })
     }
 
-    fn open(folder: TempDir) -> Self {
-        Self { store: Arc::new(SledStore::open(folder.path()).unwrap()), folder }
+    /// What the answers of others are held against.
+    pub fn reference(batches: &[Batch]) -> Self {
+        let advisor = Self::new(Engine::Sled);
+        advisor.take(batches);
+        advisor
+    }
+
+    fn open(home: Home) -> Self {
+        let store: Arc<dyn Store> = match &home {
+            Home::Folder(folder) => Arc::new(SledStore::open(folder.path()).unwrap()),
+            Home::Database(database) => database.open(),
+        };
+        Self { store, home }
     }
 
     fn restarted(self) -> Self {
         drop(self.store);
-        Self::open(self.folder)
+        Self::open(self.home)
+    }
+
+    /// Fails unless `store` gives the same jobs, samples and nodes.
+    pub fn assert_same(&self, store: Arc<dyn Store>) {
+        assert_eq!(store.nodes().unwrap(), self.store.nodes().unwrap());
+        let other = Self { store, home: Home::Folder(tempfile::tempdir().unwrap()) };
+        assert_eq!(other.jobs(), self.jobs());
+        assert_eq!(other.duty(), self.duty());
     }
 
     fn take(&self, batches: &[Batch]) -> &Self {
@@ -84,13 +148,24 @@ impl Advisor {
             .collect()
     }
 
+    /// Whether it has raw samples, evidence and ledgers.
+    fn tiers(&self) -> [bool; 3] {
+        match &self.home {
+            Home::Folder(_) => [&["head", "blocks"][..], &["evidence"], &["ledgers"]]
+                .map(|tiers| tiers.iter().any(|tier| self.partitions(tier) > 0)),
+            Home::Database(database) => [&["samples", "batches"][..], &["evidence"], &["ledgers"]]
+                .map(|tables| tables.iter().any(|table| database.rows(table) > 0)),
+        }
+    }
+
     fn partitions(&self, tier: &str) -> usize {
-        self.folder.path().join(tier).read_dir().unwrap().count()
+        let Home::Folder(folder) = &self.home else { panic!("only sled has folders") };
+        folder.path().join(tier).read_dir().unwrap().count()
     }
 }
 
 /// A job on two nodes that loads across the turn of an hour. Only the first node has its log.
-fn two_nodes() -> Vec<Batch> {
+pub fn two_nodes() -> Vec<Batch> {
     let duty = |_, age| Some(if age < 900 { 0.0 } else { [0.5, 0.7][age as usize / 10 % 2] });
     let mut work = Work { duty, ..Work::new("train", 0..2, 3000, 6000) };
     work.holder.meeting = "node:29500".into();
@@ -101,9 +176,8 @@ fn two_nodes() -> Vec<Batch> {
         .concat()
 }
 
-#[test]
-fn the_store_and_the_one_shot_commands_give_the_same_figures() {
-    let jobs = Advisor::new().take(&two_nodes()).jobs();
+fn the_store_and_the_one_shot_commands_give_the_same_figures(engine: Engine) {
+    let jobs = Advisor::new(engine).take(&two_nodes()).jobs();
     let one_shot = ledgers(two_nodes()).assess(&flat_price(3.6)).jobs.remove(0);
     assert_eq!(jobs, [Job { ranks: Vec::new(), aliases: Vec::new(), ..one_shot }]);
     assert_eq!((jobs.len(), jobs[0].device_count, jobs[0].iterations), (1, Some(4), Some(208.0)));
@@ -111,9 +185,8 @@ fn the_store_and_the_one_shot_commands_give_the_same_figures() {
     assert_near(seconds_of(&jobs[0].ledger, Cause::Startup), 4.0 * 910.0);
 }
 
-#[test]
-fn the_fleets_ledgers_come_in_order_with_all_that_is_needed_of_them() {
-    let advisor = Advisor::new();
+fn the_fleets_ledgers_come_in_order_with_all_that_is_needed_of_them(engine: Engine) {
+    let advisor = Advisor::new(engine);
     let store = &advisor.take(&two_nodes()).store;
     let mut all = Vec::new();
     store.ledgers(hours(3), None, &mut |ledger| all.push(ledger)).unwrap();
@@ -134,14 +207,12 @@ fn the_fleets_ledgers_come_in_order_with_all_that_is_needed_of_them() {
     }
 }
 
-#[test]
-fn order_repeats_seals_and_restarts_change_no_answer() {
-    let orderly = Advisor::new();
-    orderly.take(&two_nodes());
-    for seed in 0..3 {
+fn order_repeats_seals_and_restarts_change_no_answer(engine: Engine) {
+    let orderly = Advisor::reference(&two_nodes());
+    for seed in 0..if matches!(engine, Engine::Sled) { 3 } else { 1 } {
         let mut batches = [two_nodes(), two_nodes()[40..150].to_vec()].concat();
         fastrand::Rng::with_seed(seed).shuffle(&mut batches);
-        let mut advisor = Advisor::new();
+        let mut advisor = Advisor::new(engine);
         for (round, some) in (0..).zip(batches.chunks(60)) {
             advisor.take(some);
             match round % 3 {
@@ -150,16 +221,14 @@ fn order_repeats_seals_and_restarts_change_no_answer() {
                 _ => {}
             }
         }
-        assert_eq!(advisor.jobs(), orderly.jobs(), "seed {seed}");
-        assert_eq!(advisor.duty(), orderly.duty(), "seed {seed}");
+        orderly.assert_same(advisor.store.clone());
     }
 }
 
-#[test]
-fn work_that_begins_later_turns_an_earlier_hours_idleness_into_start_up() {
+fn work_that_begins_later_turns_an_earlier_hours_idleness_into_start_up(engine: Engine) {
     let (before, after): (Vec<Batch>, Vec<Batch>) =
         two_nodes().into_iter().partition(|b| b.to_ms <= at(3900));
-    let advisor = Advisor::new();
+    let advisor = Advisor::new(engine);
     let idle = |advisor: &Advisor| seconds_of(&advisor.jobs()[0].ledger, Cause::IdleAllocated);
     assert_near(idle(advisor.take(&before)), 4.0 * 900.0);
     // The peer has sent nothing new, and its ledgers must change all the same.
@@ -168,38 +237,69 @@ fn work_that_begins_later_turns_an_earlier_hours_idleness_into_start_up() {
     assert_near(idle(advisor.take(&first_node_later.cloned().collect::<Vec<_>>())), 0.0);
 }
 
-#[test]
-fn what_was_stored_and_not_yet_summarised_is_summarised_after_a_restart_and_not_sealed_before() {
-    let advisor = Advisor::new();
+fn what_was_stored_and_not_yet_summarised_is_summarised_after_a_restart_and_kept_until_then(
+    engine: Engine,
+) {
+    let advisor = Advisor::new(engine);
     advisor.store.append(&two_nodes()).unwrap();
-    advisor.pass_time_to(START + DAY);
-    assert_eq!((advisor.jobs().len(), advisor.partitions("blocks")), (0, 0));
-    assert_eq!(advisor.restarted().take(&[]).jobs(), Advisor::new().take(&two_nodes()).jobs());
+    advisor.pass_time_to(START + 9 * DAY);
+    assert_eq!(advisor.jobs(), []);
+    assert_eq!(advisor.restarted().take(&[]).jobs(), Advisor::reference(&two_nodes()).jobs());
 }
 
-#[test]
-fn each_tier_expires_in_its_turn_and_the_others_still_answer() {
-    let advisor = Advisor::new();
+fn each_tier_expires_in_its_turn_and_the_others_still_answer(engine: Engine) {
+    let advisor = Advisor::new(engine);
     let (jobs, samples) = (advisor.take(&two_nodes()).jobs(), advisor.duty());
-    let tiers = || ["head", "blocks", "evidence", "ledgers"].map(|tier| advisor.partitions(tier));
-    assert_eq!((tiers(), samples.len()), ([1, 0, 1, 1], 4 * 600));
-
+    assert_eq!(samples.len(), 4 * 600);
     advisor.pass_time_to(START + DAY);
-    assert_eq!((tiers(), advisor.duty()), ([0, 1, 1, 1], samples));
+    assert_eq!((advisor.tiers(), advisor.duty()), ([true; 3], samples));
     advisor.pass_time_to(START + 5 * DAY);
-    assert_eq!((tiers(), advisor.duty().len()), ([0, 0, 1, 1], 4 * 100));
+    let means = advisor.duty();
+    assert_eq!((advisor.tiers(), means.len()), ([false, true, true], 4 * 100));
+    assert_near(means.iter().map(|it| it.value * it.seconds).sum(), 4.0 * 2100.0 * 0.6);
     advisor.pass_time_to(START + 16 * DAY);
-    assert_eq!((tiers(), advisor.duty().len(), advisor.jobs()), ([0, 0, 0, 1], 0, jobs));
+    assert_eq!(
+        (advisor.tiers(), advisor.duty(), advisor.jobs()),
+        ([false, false, true], vec![], jobs)
+    );
     advisor.pass_time_to(START + 410 * DAY);
     assert_eq!(
-        (tiers(), advisor.store.jobs("").unwrap(), advisor.store.nodes().unwrap()),
-        ([0; 4], vec![], vec![])
+        (advisor.tiers(), advisor.store.jobs("").unwrap(), advisor.store.nodes().unwrap()),
+        ([false; 3], vec![], vec![])
     );
 }
 
 #[test]
-fn a_batch_resent_after_its_neighbours_expired_does_not_thin_the_summaries() {
-    let advisor = Advisor::new();
+fn sled_seals_a_head_once_it_is_summarised_and_not_before() {
+    let advisor = Advisor::new(Engine::Sled);
+    let partitions = || ["head", "blocks"].map(|tier| advisor.partitions(tier));
+    advisor.store.append(&two_nodes()).unwrap();
+    advisor.pass_time_to(START + DAY);
+    assert_eq!(partitions(), [1, 0]);
+    advisor.take(&[]).pass_time_to(START + 2 * DAY);
+    assert_eq!(partitions(), [0, 1]);
+}
+
+fn every_metric_keeps_its_extremes_and_any_text_names_a_node(engine: Engine) {
+    let name = "n'); DROP TABLE é \\ ? {x}";
+    let mut batch = Machine { name, ..Machine::new("h100", 1, 2, [Work::new(name, [0], 0, 2)]) }
+        .batches()
+        .remove(0);
+    let column =
+        |it: v1::Metric| v1::Column { metric: it as i32, values: vec![0, *it.possible().end()] };
+    batch.frames.truncate(1);
+    batch.frames[0].columns = v1::Metric::all().map(column).collect();
+    let advisor = Advisor::new(engine);
+    advisor.take(std::slice::from_ref(&batch));
+    let advisor = advisor.restarted();
+    assert_eq!(advisor.store.facts(name, hours(1)).unwrap().frames, batch.frames);
+    assert_eq!(advisor.store.node(name).unwrap().unwrap().id(), name);
+    let job = advisor.store.jobs("").unwrap().remove(0);
+    assert_eq!(advisor.store.runs(&[job.workload()].into()).unwrap(), [job.id].into());
+}
+
+fn a_batch_resent_after_its_neighbours_expired_does_not_thin_the_summaries(engine: Engine) {
+    let advisor = Advisor::new(engine);
     let jobs = advisor.take(&two_nodes()).jobs();
     advisor.pass_time_to(START + DAY);
     for (days, batch) in [(5, 100), (16, 90)] {
@@ -208,11 +308,10 @@ fn a_batch_resent_after_its_neighbours_expired_does_not_thin_the_summaries() {
     }
 }
 
-#[test]
-fn pages_hold_every_job_and_every_series_once() {
+fn pages_hold_every_job_and_every_series_once(engine: Engine) {
     let jobs = (0..5).map(|n| Work::new(&format!("job{n}"), [n], 0, 50 + i64::from(n)));
     let machine = Machine::new("h100", 5, 100, jobs);
-    let advisor = Advisor::new();
+    let advisor = Advisor::new(engine);
     advisor.take(
         &[machine.batches(), Machine { name: "other", jobs: vec![], ..machine }.batches()].concat(),
     );
@@ -241,15 +340,14 @@ fn pages_hold_every_job_and_every_series_once() {
     assert_eq!((points.len(), &points), (1000, &advisor.duty()));
 }
 
-#[test]
-fn a_parts_id_still_finds_its_job_after_an_earlier_part_has_reported() {
+fn a_parts_id_still_finds_its_job_after_an_earlier_part_has_reported(engine: Engine) {
     let mut batches = two_nodes();
     let peer = batches.split_off(120);
     batches
         .iter_mut()
         .flat_map(|b| &mut b.roster.as_mut().unwrap().holders)
         .for_each(|h| h.started_ms = Some(at(2990)));
-    let advisor = Advisor::new();
+    let advisor = Advisor::new(engine);
     let alone = advisor.take(&peer).jobs().remove(0);
     advisor.take(&batches);
     let job = advisor
@@ -265,21 +363,19 @@ fn a_parts_id_still_finds_its_job_after_an_earlier_part_has_reported() {
     assert_eq!(advisor.jobs().len(), 1);
 }
 
-#[test]
-fn a_report_that_ends_a_silence_takes_back_the_hang() {
+fn a_report_that_ends_a_silence_takes_back_the_hang(engine: Engine) {
     let log = |until| Some(Log { until, ..Log::every(10) });
     let duty = |_, age| Some(if (3000..4200).contains(&age) { 0.0 } else { 1.0 });
     let machine = |log| {
         Machine::new("h100", 1, 4500, [Work { duty, log, ..Work::new("train", [0], 0, 4500) }])
     };
-    let advisor = Advisor::new();
+    let advisor = Advisor::new(engine);
     let hung = |advisor: &Advisor| seconds_of(&advisor.jobs()[0].ledger, Cause::Hung);
     assert_near(hung(advisor.take(&machine(log(Some(3001))).batches()[..84])), 1200.0);
     assert_eq!(hung(advisor.take(&machine(log(None)).batches()[84..])), 0.0);
 }
 
-#[test]
-fn a_memory_peak_outside_the_period_asked_for_still_rules_out_a_smaller_device() {
+fn a_memory_peak_outside_the_period_asked_for_still_rules_out_a_smaller_device(engine: Engine) {
     let run = |key: &str, from: i64, to: i64, gib: f64| {
         let memory = (v1::Metric::MemoryUsed, gib * crate::words::GIB);
         let readings = vec![memory, (v1::Metric::SmActive, 0.1)];
@@ -289,7 +385,7 @@ fn a_memory_peak_outside_the_period_asked_for_still_rules_out_a_smaller_device()
     };
     let moves = |earlier_gib| {
         let runs = [run("earlier", 0, 100, earlier_gib), run("later", 3600, 6000, 10.0)];
-        let (advisor, machine) = (Advisor::new(), Machine::new("h100", 1, 6000, runs));
+        let (advisor, machine) = (Advisor::new(engine), Machine::new("h100", 1, 6000, runs));
         let queries = advisor.take(&Machine { every: 50, ..machine }.batches()).queries();
         let period = asked(Period::new(START + HOUR, START + 2 * HOUR));
         let request = v1::ListRecommendationsRequest { period, ..Default::default() };
@@ -309,11 +405,12 @@ fn documents(store: &dyn Store, prefix: &str) -> Vec<(String, Vec<u8>)> {
     found
 }
 
-#[test]
-fn documents_are_replaced_whole_listed_by_prefix_and_outlive_restarts_and_retention() {
+fn documents_are_replaced_whole_listed_by_prefix_and_outlive_restarts_and_retention(
+    engine: Engine,
+) {
     let put = |name: &str, body: &[u8]| (name.to_owned(), Some(body.to_vec()));
     let large: Vec<u8> = (0..3_000_000u32).map(|n| (n % 251) as u8).collect();
-    let advisor = Advisor::new();
+    let advisor = Advisor::new(engine);
     let first = [put("a/é", b""), put("a/1", &large[..9000]), put("a/10", b"x"), put("b", &large)];
     advisor.store.put_documents(&first).unwrap();
     let second = [put("a/1", &large[..20_000]), put("a/1", b"short"), ("a/10".into(), None)];
@@ -334,29 +431,44 @@ fn documents_are_replaced_whole_listed_by_prefix_and_outlive_restarts_and_retent
     assert!(documents(store, "c").is_empty());
 }
 
-proptest! {
-    #![proptest_config(ProptestConfig::with_cases(12))]
+fn the_books_balance_over_random_jobs_sharing_gaps_and_late_data(engine: Engine) {
+    // A case takes seconds on a cluster.
+    let cases = if matches!(engine, Engine::Sled) { 12 } else { 2 };
+    let config = ProptestConfig { max_shrink_iters: 8, ..ProptestConfig::with_cases(cases) };
+    let jobs = [vec(any_work(), 0..5), vec(any_work(), 0..5)];
+    let inputs = (jobs, btree_set(1..80usize, 0..10), any::<u64>());
+    TestRunner::new(config)
+        .run(&inputs, |(jobs, lost, seed)| {
+            let node = |(name, jobs)| {
+                Machine { name, ..Machine::new("h100", 3, 4200, jobs) }
+                    .batches()
+                    .into_iter()
+                    .enumerate()
+            };
+            let sent =
+                ["a", "b"].into_iter().zip(jobs).flat_map(node).filter(|(n, _)| !lost.contains(n));
+            let mut batches: Vec<Batch> = sent.map(|(_, batch)| batch).collect();
+            batches.extend_from_within(..20);
+            fastrand::Rng::with_seed(seed).shuffle(&mut batches);
+            let advisor = Advisor::new(engine);
+            batches.chunks(45).for_each(|some| {
+                advisor.take(some);
+            });
 
-    #[test]
-    fn the_books_balance_over_random_jobs_sharing_gaps_and_late_data(
-        jobs in [vec(any_work(), 0..5), vec(any_work(), 0..5)],
-        lost in btree_set(1..80usize, 0..10),
-        seed: u64,
-    ) {
-        let node = |(name, jobs)| Machine { name, ..Machine::new("h100", 3, 4200, jobs) }.batches().into_iter().enumerate();
-        let sent = ["a", "b"].into_iter().zip(jobs).flat_map(node).filter(|(n, _)| !lost.contains(n));
-        let mut batches: Vec<Batch> = sent.map(|(_, batch)| batch).collect();
-        batches.extend_from_within(..20);
-        fastrand::Rng::with_seed(seed).shuffle(&mut batches);
-        let advisor = Advisor::new();
-        batches.chunks(45).for_each(|some| { advisor.take(some); });
-
-        let request = v1::GetFleetRequest { period: asked(hours(2)), by: v1::Grouping::User as i32 };
-        let fleet = advisor.queries().fleet(request).unwrap().fleet.unwrap();
-        let unheld = fleet.groups.iter().filter(|group| group.unheld).flat_map(|group| group.ledger.clone());
-        let rows: Vec<_> = advisor.jobs().into_iter().flat_map(|job| job.ledger).chain(unheld).collect();
-        assert_near(rows.iter().map(|row| row.device_seconds).sum(), 6.0 * 4200.0);
-        assert_near(rows.iter().map(|row| row.usd.unwrap()).sum(), 25.2);
-        assert_near(value(&fleet.total.unwrap().cost_usd), 25.2);
-    }
+            let request =
+                v1::GetFleetRequest { period: asked(hours(2)), by: v1::Grouping::User as i32 };
+            let fleet = advisor.queries().fleet(request).unwrap().fleet.unwrap();
+            let unheld = fleet
+                .groups
+                .iter()
+                .filter(|group| group.unheld)
+                .flat_map(|group| group.ledger.clone());
+            let rows: Vec<_> =
+                advisor.jobs().into_iter().flat_map(|job| job.ledger).chain(unheld).collect();
+            assert_near(rows.iter().map(|row| row.device_seconds).sum(), 6.0 * 4200.0);
+            assert_near(rows.iter().map(|row| row.usd.unwrap()).sum(), 25.2);
+            assert_near(value(&fleet.total.unwrap().cost_usd), 25.2);
+            Ok(())
+        })
+        .unwrap();
 }

@@ -1,17 +1,21 @@
 //! Where the advisor keeps its data.
 //!
-//! The interface asks only what a row store with replacing inserts can give, so that a shared
-//! database can stand behind it: every write is idempotent, and nothing is incremented.
+//! Every write is idempotent and nothing is incremented, so a shared database can stand behind the
+//! interface. Methods that have a default are there for a store that can do better than it.
 
+pub mod clickhouse;
+pub mod means;
+mod minutes;
 pub mod sled;
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::Result;
 use perstep_config::Retention;
-use perstep_proto::v1::Batch;
+use perstep_proto::v1::{Batch, Metric};
 use prost::Message;
 
+use self::means::Means;
 use crate::analysis::evidence::NodeMinute;
 use crate::analysis::facts;
 use crate::period::Period;
@@ -62,9 +66,31 @@ pub enum Detail {
     Sums,
 }
 
+/// What a store adds when other advisors use it too. Its backlog and its stale ledgers are then
+/// those of this advisor, and those that it has adopted. Calls come from the thread that writes summaries.
+pub trait Shared {
+    /// Takes on the work that other advisors have abandoned, and all the rest of theirs if that is
+    /// at most `most` batches and ledgers.
+    fn adopt(&self, most: usize) -> Result<()>;
+
+    /// Comes before the inputs of summaries are read. Those summaries then prevail over any whose
+    /// inputs were read before this was called, whichever are written last.
+    fn begin(&self) -> Result<()>;
+
+    /// Lets the others know what has been done.
+    fn end(&self) -> Result<()>;
+
+    /// The database's own clock.
+    fn now_ms(&self) -> Result<i64>;
+}
+
 /// Calls block, so they belong on blocking threads. Any of them may run at once, except that
 /// writes of summaries and `maintain` come from one thread at a time. Documents never expire.
 pub trait Store: Send + Sync {
+    fn shared(&self) -> Option<&dyn Shared> {
+        None
+    }
+
     /// Stores checked batches. When it returns, they survive a crash and a power loss.
     fn append_encoded(&self, batches: Vec<Encoded>) -> Result<()>;
 
@@ -75,17 +101,47 @@ pub trait Store: Send + Sync {
     /// A node's facts, merged and without repeats: all that touch `period`, and maybe more.
     fn facts(&self, node_id: &str, period: Period) -> Result<Facts>;
 
-    /// The oldest of the facts that are not yet summarised, up to `most` batches.
+    fn facts_of(&self, wanted: &[(&str, Period)]) -> Result<Vec<Facts>> {
+        wanted.iter().map(|(node_id, period)| self.facts(node_id, *period)).collect()
+    }
+
+    /// The oldest of the facts that are not yet summarised, up to about `most` batches.
     fn backlog(&self, most: usize) -> Result<Backlog>;
 
-    /// Replaces a node's minutes.
+    /// Replaces a node's minutes, by the next [`Self::commit`] at the latest.
     fn put_evidence(&self, node_id: &str, minutes: Vec<NodeMinute>) -> Result<()>;
+
+    /// The same for minutes of `period`, but that it keeps those for which it has more evidence.
+    fn improve_evidence(
+        &self,
+        node_id: &str,
+        period: Period,
+        mut minutes: Vec<NodeMinute>,
+    ) -> Result<()> {
+        let stored = self.evidence(node_id, period)?;
+        let weights: BTreeMap<i64, u64> =
+            stored.iter().map(|old| (old.minute.start_ms, old.weight())).collect();
+        minutes
+            .retain(|new| weights.get(&new.minute.start_ms).is_none_or(|old| *old <= new.weight()));
+        self.put_evidence(node_id, minutes)
+    }
 
     /// A node's minutes that begin in `period`, in order.
     fn evidence(&self, node_id: &str, period: Period) -> Result<Vec<NodeMinute>>;
 
+    /// The same for each of some distinct nodes.
+    fn evidence_of(&self, node_ids: &[&str], period: Period) -> Result<Vec<Vec<NodeMinute>>> {
+        node_ids.iter().map(|node_id| self.evidence(node_id, period)).collect()
+    }
+
+    /// Adds up a metric over those minutes, in buckets of `width` milliseconds.
+    fn means(&self, node_id: &str, metric: Metric, period: Period, width: i64) -> Result<Means> {
+        means::from_evidence(self, node_id, metric, period, width)
+    }
+
     /// Records that a backlog's evidence has been put, with what follows from it. After a crash,
-    /// either the backlog is offered again or all of this is in place.
+    /// either the backlog is offered again or all of this is in place. A shared store merges the
+    /// records with what other advisors have written meanwhile.
     fn commit(
         &self,
         ticket: u64,
@@ -129,11 +185,23 @@ pub trait Store: Send + Sync {
     /// The jobs whose ids begin with `prefix`.
     fn jobs(&self, prefix: &str) -> Result<Vec<JobRecord>>;
 
+    /// The job records that have these whole ids.
+    fn jobs_named(&self, ids: &[&str]) -> Result<Vec<JobRecord>> {
+        let mut jobs = Vec::with_capacity(ids.len());
+        ids.iter().try_for_each(|id| self.jobs(id).map(|found| jobs.extend(found)))?;
+        Ok(jobs)
+    }
+
     /// The ids of the job records whose [`JobRecord::workload`] is one of these.
     fn runs(&self, workloads: &BTreeSet<String>) -> Result<BTreeSet<String>>;
 
     /// The ids of the job records of a [`JobRecord::meeting`] whose lives touch `period`.
     fn at_meeting(&self, meeting: &str, period: Period) -> Result<Vec<String>>;
+
+    fn at_meetings(&self, meetings: &BTreeMap<String, Period>) -> Result<Vec<String>> {
+        let each = meetings.iter().map(|(meeting, period)| self.at_meeting(meeting, *period));
+        Ok(each.collect::<Result<Vec<_>>>()?.concat())
+    }
 
     /// Replaces the documents of these names, or removes those that have no body. When it returns,
     /// that survives a crash and a power loss. Each document is replaced whole, and the last write

@@ -65,7 +65,7 @@ fn books(store: &dyn Store) -> BTreeMap<(i64, String, String, i32), f64> {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig { max_shrink_iters: 8, ..ProptestConfig::with_cases(6) })]
+    #![proptest_config(ProptestConfig { max_shrink_iters: 8, ..ProptestConfig::with_cases(8) })]
 
     #[test]
     fn any_order_repeats_and_upkeep_give_the_same_evidence_and_ledgers(

@@ -32,14 +32,15 @@ impl Summariser {
         &self,
         node_id: &str,
         part: Period,
+        read_ahead: Option<Facts>,
         node: &mut NodeRecord,
     ) -> Result<Parts> {
-        if let Some(seen) = alone(node_id, || self.take_in(node_id, part, node))? {
+        if let Some(seen) = alone(node_id, || self.take_in(node_id, part, read_ahead, node))? {
             return Ok(seen);
         }
         let (mut heard, mut seen, mut failed) = (node.sightings.clone(), Parts::new(), Vec::new());
         for minute in part.units(MINUTE) {
-            match alone(node_id, || self.take_in(node_id, minute, node))? {
+            match alone(node_id, || self.take_in(node_id, minute, None, node))? {
                 Some(more) => more.into_values().for_each(|life| lives::absorb(&mut seen, life)),
                 None => failed.push(minute),
             }

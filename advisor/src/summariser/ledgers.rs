@@ -5,8 +5,9 @@ use std::time::Instant;
 
 use anyhow::Result;
 
+use super::Summariser;
+use super::ahead::EvidenceAhead;
 use super::bounds::alone;
-use super::{Summariser, parts};
 use crate::analysis::evidence::NodeMinute;
 use crate::analysis::jobs::Jobs;
 use crate::analysis::reports::Reports;
@@ -24,15 +25,20 @@ impl Summariser {
     pub(super) fn rebuild(&self) -> Result<()> {
         let (mut stale, began) = (self.store.stale()?, Instant::now());
         stale.retain(|stale| !self.rests().holds_back(stale.hour_ms, began));
-        let mut nodes = if stale.is_empty() { Vec::new() } else { self.store.nodes()? };
+        if stale.is_empty() {
+            return self.if_shared(|store| store.end());
+        }
+        self.if_shared(|store| store.begin())?;
+        let mut nodes = self.store.nodes()?;
         let twins = Twins::among(&nodes);
         nodes.retain(NodeRecord::is_imported);
         let imported: BTreeSet<String> = nodes.into_iter().map(|it| it.id().to_owned()).collect();
         for stale in stale.chunk_by(|a, b| a.hour_ms == b.hour_ms) {
             let hour = Period::new(stale[0].hour_ms, stale[0].hour_ms + HOUR);
             let (mut ledgers, mut done) = (Vec::new(), BTreeSet::new());
-            for Stale { node_id, .. } in stale {
-                let rebuild = || self.rebuild_with_peers(hour, node_id, &twins, &mut done);
+            let mut ahead = EvidenceAhead::new(&*self.store, hour.padded(LONG_IDLE));
+            for (at, Stale { node_id, .. }) in stale.iter().enumerate() {
+                let rebuild = || with_peers(hour, &stale[at..], &twins, &mut ahead, &mut done);
                 ledgers.extend(alone(node_id, rebuild)?);
             }
             for ledger in &mut ledgers {
@@ -55,50 +61,53 @@ impl Summariser {
             // An import does not come back every minute, and counts on its queries to summarise it.
             self.rests().note(hour.from, done.difference(&imported).count(), began);
         }
-        Ok(())
+        self.if_shared(|store| store.end())
     }
+}
 
-    /// Judges a node's hour together with every node that shares a job with it, since a job's steps
-    /// come from one node and bear on all. Nodes in `done` are passed over, and these are added.
-    fn rebuild_with_peers(
-        &self,
-        hour: Period,
-        first: &str,
-        twins: &Twins,
-        done: &mut BTreeSet<String>,
-    ) -> Result<Vec<NodeHour>> {
-        let load = |node_id: &str| -> Result<_> {
-            let mut minutes = self.store.evidence(node_id, hour.padded(LONG_IDLE))?;
-            twins.mask(node_id, &mut minutes);
-            Ok(minutes)
-        };
-        let (mut reports, mut jobs) = (Reports::new(hour), Jobs::default());
-        let mut group: Vec<(String, Option<Vec<NodeMinute>>)> = Vec::new();
-        let mut waiting = vec![first.to_owned()];
-        while let Some(node_id) = waiting.pop() {
-            if !done.insert(node_id.clone()) {
-                continue;
-            }
-            let minutes = load(&node_id)?;
-            let new = parts(
-                &*self.store,
-                part_ids(&minutes).into_iter().filter(|id| jobs.get(id).is_none()),
-            )?;
+/// Judges the first stale node's hour together with every node that shares a job with it, since a
+/// job's steps come from one node and bear on all. Nodes in `done` are passed over, and these are added.
+fn with_peers(
+    hour: Period,
+    stale: &[Stale],
+    twins: &Twins,
+    ahead: &mut EvidenceAhead<'_>,
+    done: &mut BTreeSet<String>,
+) -> Result<Vec<NodeHour>> {
+    let (mut reports, mut jobs) = (Reports::new(hour), Jobs::default());
+    let (mut group, mut cached) = (Vec::new(), Vec::new());
+    let mut waiting = vec![stale[0].node_id.clone()];
+    while let Some(node_id) = waiting.pop() {
+        if !done.insert(node_id.clone()) {
+            continue;
+        }
+        alone(&node_id, || {
+            let next = waiting.iter().rev().chain(stale.iter().map(|it| &it.node_id));
+            let mut minutes = ahead.take(&node_id, next.filter(|id| !done.contains(*id)))?;
+            twins.mask(&node_id, &mut minutes);
+            let new =
+                ahead.parts(part_ids(&minutes).into_iter().filter(|id| jobs.get(id).is_none()))?;
             waiting.extend(new.values().flat_map(|job| job.nodes.keys().cloned()));
             jobs.extend(new);
             reports.gather(&node_id, &minutes, &jobs);
-            group.push((node_id, (group.len() < CACHED_NODES).then_some(minutes)));
-        }
-        let steps = reports.count();
-        let judge = |(node_id, minutes): (String, Option<Vec<NodeMinute>>)| {
-            let minutes = minutes.map_or_else(|| load(&node_id), Ok)?;
-            Ok(ledger::judge(hour, &minutes, &jobs, &steps))
-        };
-        group
-            .into_iter()
-            .map(judge)
-            .filter_map(Result::transpose)
-            .collect::<Result<_>>()
-            .map(ledger::close)
+            group.push(node_id.clone());
+            cached.extend((cached.len() < CACHED_NODES).then_some(minutes));
+            Ok(())
+        })?;
     }
+    let (steps, mut cached, mut judged) = (reports.count(), cached.into_iter(), Vec::new());
+    for (at, node_id) in group.iter().enumerate() {
+        judged.extend(alone(node_id, || {
+            let minutes = match cached.next() {
+                Some(minutes) => minutes,
+                None => {
+                    let mut minutes = ahead.take(node_id, group[at + 1..].iter())?;
+                    twins.mask(node_id, &mut minutes);
+                    minutes
+                }
+            };
+            Ok(ledger::judge(hour, &minutes, &jobs, &steps))
+        })?);
+    }
+    Ok(ledger::close(judged))
 }

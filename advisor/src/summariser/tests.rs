@@ -5,7 +5,7 @@ use perstep_proto::v1::{Batch, Holding};
 use tempfile::TempDir;
 
 use super::*;
-use crate::period::DAY;
+use crate::period::{DAY, HOUR, Period};
 use crate::records::{NodeHour, Sighting};
 use crate::scenario::{self, Log, Machine, START, Work, at};
 use crate::store::sled::SledStore;
@@ -127,6 +127,21 @@ fn a_node_that_cannot_be_summarised_holds_up_no_other() {
 }
 
 #[test]
+fn a_node_whose_evidence_cannot_be_judged_costs_its_peers_nothing() {
+    let (summariser, _folder) = open();
+    let of =
+        |name| Machine { name, ..Machine::new("h100", 1, 100, [Work::new("job", [0], 0, 100)]) };
+    summariser.store.append(&["broken", "sound"].map(|name| of(name).batches()).concat()).unwrap();
+    summariser.summarise(summariser.store.backlog(9).unwrap()).unwrap();
+    let mut minutes = summariser.store.evidence("broken", scenario::hours(1)).unwrap();
+    minutes[0].minute.spans[0].holders = vec![99];
+    summariser.store.put_evidence("broken", minutes).unwrap();
+    summariser.rebuild().unwrap();
+    assert_eq!(summariser.store.jobs("").unwrap()[0].nodes.len(), 2);
+    assert_eq!((ledgers(&summariser).len(), booked(&summariser)), (1, 100.0));
+}
+
+#[test]
 fn a_large_fleets_ledgers_rest_between_passes_but_catching_up_ends_that() {
     let (summariser, _folder) = open();
     let batches = Machine::new("h100", 1, 100, []).batches();
@@ -198,4 +213,13 @@ fn a_record_with_too_many_gaps_loses_the_shortest() {
     let mut all = Vec::from_iter(stutter.chain([HOUR]).map(sighting));
     bounds::thin(&mut all);
     assert_eq!(all, [Sighting { to_ms: 99_999, ..sighting(0) }, sighting(HOUR)]);
+}
+
+impl Summariser {
+    /// Does what follows a commit to a shared store, for an advisor that has just written these records.
+    pub fn settle_as_writer_of(&self, jobs: Vec<crate::records::JobRecord>) {
+        let written = jobs.into_iter().map(|job| (job.id.clone(), job)).collect();
+        self.settle(0, &Default::default(), written).unwrap();
+        self.rebuild().unwrap();
+    }
 }

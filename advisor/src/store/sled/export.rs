@@ -15,13 +15,12 @@ use prost::Message;
 
 use super::shelf::{Fields, Key, Shelf};
 use super::tier::Tier;
-use super::{
-    JOB, NODE, STALE, SledStore, blocks, format, head, losses, minutes, summaries, summarised,
-};
+use super::{JOB, NODE, STALE, SledStore, blocks, format, head, losses, summaries, summarised};
 use crate::period::Period;
 use crate::records::item::Kind;
 use crate::records::{Arrival, Document, Evidence, Minute, Samples, StaleHour};
 use crate::store::Store;
+use crate::store::minutes;
 
 /// How much is read at a time. A database's writer waits for that long.
 const PAGE_BYTES: usize = 256 << 10;

@@ -3,11 +3,12 @@
 use prost::Message;
 
 use super::codec::{pack, unpack};
+use super::format;
 use super::shelf::Fields;
-use super::{format, minutes};
 use crate::analysis::{evidence, facts};
 use crate::records::{Block, Minute};
 use crate::scenario::one_batch;
+use crate::store::minutes;
 
 /// A few bytes can rightly stand for millions of equal values, which would only slow the search.
 const MOST_ROWS: u32 = 4096;

@@ -19,7 +19,6 @@ mod gather;
 mod head;
 mod load;
 mod losses;
-mod minutes;
 mod opened;
 mod room;
 mod shelf;

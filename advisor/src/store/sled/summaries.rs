@@ -9,12 +9,12 @@ use perstep_proto::stable_id;
 use perstep_proto::v1::Roster;
 use prost::Message;
 
-use super::minutes::{pack, unpack};
 use super::shelf::{Changes, Key};
 use super::tier::Tier;
 use crate::analysis::evidence::NodeMinute;
 use crate::period::{DAY, HOUR, Period, WEEK};
 use crate::records::{Minute, NodeHour};
+use crate::store::minutes::{pack, unpack};
 
 /// The time that one partition covers.
 pub const EVIDENCE_PARTITION: i64 = DAY;
