@@ -27,7 +27,7 @@ enum Engine {
 
 enum Home {
     Folder(TempDir),
-    Database(Database),
+    Database(Box<Database>),
 }
 
 pub struct Advisor {
@@ -74,7 +74,7 @@ impl Advisor {
     fn new(engine: Engine) -> Self {
         Self::open(match engine {
             Engine::Sled => Home::Folder(tempfile::tempdir().unwrap()),
-            Engine::ClickHouse => Home::Database(Database::empty()),
+            Engine::ClickHouse => Home::Database(Database::empty().into()),
         })
     }
 

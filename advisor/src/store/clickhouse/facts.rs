@@ -141,7 +141,9 @@ impl ClickHouseStore {
                 self.connection.name(BATCHES.name),
                 condition(missing.iter().copied()),
             ))?;
-            read.into_iter().for_each(|it| drop(contents.entry(it.digest).or_insert(it.record)));
+            for Contents { digest, record } in read {
+                contents.entry(digest).or_insert(record);
+            }
         }
         let frames = samples::read(&self.connection, &missing)?;
 

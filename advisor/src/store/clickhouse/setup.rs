@@ -125,8 +125,16 @@ impl Schema<'_> {
                 self.create(table)?;
                 continue;
             }
-            let is_new = |it: &Column| !present.contains(&(table.name.into(), it.name.clone()));
-            self.add(table, Vec::from_iter(table.columns().into_iter().filter(is_new)))?;
+            let lacks =
+                |name: &str, it: &Column| !present.contains(&(name.into(), it.name.clone()));
+            let (local, columns) = (connection.local(table), table.columns());
+            self.add(&local, Vec::from_iter(columns.iter().filter(|it| lacks(&local, it))))?;
+            // It holds no rows, and not every version can alter it on a whole cluster.
+            if local != table.name && columns.iter().any(|it| lacks(table.name, it)) {
+                let (name, everywhere) = (connection.name(table.name), connection.everywhere());
+                connection.execute(&format!("DROP TABLE IF EXISTS {name}{everywhere}"))?;
+                self.create(table)?;
+            }
         }
         match version {
             VERSION => Ok(()),
@@ -209,18 +217,14 @@ impl Schema<'_> {
     }
 
     /// Adds the columns that a table lacks, as one that an older perstep made does.
-    fn add(&self, table: &Table, columns: Vec<Column>) -> Result<()> {
+    fn add(&self, table: &str, columns: Vec<&Column>) -> Result<()> {
         if columns.is_empty() {
             return Ok(());
         }
         let connection = self.connection;
         let add = if self.is_current { "ADD COLUMN IF NOT EXISTS" } else { "ADD COLUMN" };
         let changes = Vec::from_iter(columns.iter().map(|it| format!("{add} {}", self.define(it))));
-        let mut names = vec![connection.local(table), table.name.to_owned()];
-        names.dedup();
-        names.iter().try_for_each(|name| {
-            let (name, everywhere) = (connection.name(name), connection.everywhere());
-            connection.execute(&format!("ALTER TABLE {name}{everywhere} {}", changes.join(", ")))
-        })
+        let (name, everywhere) = (connection.name(table), connection.everywhere());
+        connection.execute(&format!("ALTER TABLE {name}{everywhere} {}", changes.join(", ")))
     }
 }

@@ -187,10 +187,13 @@ fn an_older_schema_gains_its_columns_and_a_newer_or_foreign_one_is_refused() {
     database.everywhere("DROP TABLE DB.jobs HERE");
 
     database.open().append(&two_nodes()[..100]).unwrap();
-    let mut names = vec!["samples".to_owned(), database.connection.local(&tables::SAMPLES)];
-    names.dedup();
-    for name in names {
-        database.everywhere(&format!("ALTER TABLE DB.{name} HERE DROP COLUMN generated_tokens"));
+    let local = database.connection.local(&tables::SAMPLES);
+    database.everywhere(&format!("ALTER TABLE DB.{local} HERE DROP COLUMN generated_tokens"));
+    if let Some(cluster) = &database.config.cluster {
+        database.everywhere("DROP TABLE DB.samples HERE");
+        database.everywhere(&format!(
+            "CREATE TABLE DB.samples HERE (hour DateTime) ENGINE = Distributed({cluster}, DB, {local})"
+        ));
     }
     let store = database.open();
     store.append(&two_nodes()[100..]).unwrap();

@@ -140,8 +140,9 @@ mod tests {
     #[test]
     fn a_list_of_stale_ledgers_is_done_only_up_to_the_first_that_is_left() {
         let mut work = Work::default();
-        [(1, &[0][..]), (3, &[0, 1]), (4, &[0])]
-            .map(|(n, hours)| work.take(entry(1, STALE, n, hours)));
+        for (n, hours) in [(1, &[0][..]), (3, &[0, 1]), (4, &[0])] {
+            work.take(entry(1, STALE, n, hours));
+        }
         work.rebuilt(&work.stale()[..1]);
         assert_eq!((done(&work), work.stale().len()), (vec![(1, 1)], 1));
         work.rebuilt(&work.stale());
