@@ -58,7 +58,8 @@ pub struct Advisor {
 impl Advisor {
     /// Opens the store and listens. Prices and retention follow `config` as it changes.
     pub async fn start(config: watch::Receiver<AdvisorConfig>) -> Result<Self> {
-        let AdvisorConfig { listen, data_dir, .. } = config.borrow().clone();
+        let first = config.borrow().clone();
+        let (listen, data_dir) = (first.listen, first.data_dir.clone());
         let gate = Arc::new(Gate::new(config.clone())?);
         let scheme = if gate.requires_tls { "https" } else { "http" };
         let store: Arc<dyn Store> =
@@ -67,12 +68,14 @@ impl Advisor {
             .with_context(|| format!("cannot listen on {listen}"))?;
         let address = listener.address;
         let (connections, accepting) = listener.split();
-        let time = Arc::new(Timekeeper::open(&*store)?);
         let known = store.clone();
-        let intake = Arc::new(Intake::new(
-            spawn_blocking(move || known.nodes()).await?.unwrap_or_default(),
-            wall_ms(),
-        ));
+        let recall = spawn_blocking(move || {
+            // Most nodes of a shared store are other advisors', and the metrics look them up anew.
+            let nodes = if first.shares_store() { Ok(Vec::new()) } else { known.nodes() };
+            let intake = Intake::new(nodes.unwrap_or_default(), wall_ms());
+            Timekeeper::open(&*known, &first).map(|time| (Arc::new(time), Arc::new(intake)))
+        });
+        let (time, intake) = recall.await??;
         let summariser = Arc::new(Summariser::new(store.clone()).with_intake(intake.clone()));
         let api = Api::new(store.clone(), summariser.clone(), config.clone());
         let weekly = Arc::new(Weekly::new(store.clone(), summariser.clone()));

@@ -22,7 +22,7 @@ tests:
         eval_time: 10m
         exp_alerts:
           - exp_labels: {severity: critical, outcome: failed}
-            exp_annotations: {summary: "The advisor cannot store batches. Check its disk; agents spool meanwhile."}
+            exp_annotations: {summary: "The advisor cannot store batches. Check its disk or ClickHouse; agents spool meanwhile."}
   - name: refusals
     interval: 1m
     input_series:
@@ -212,3 +212,27 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, job_id: bad, job_name: bad}
             exp_annotations: {summary: "bad waits for input over a quarter of its time. See `perstep job bad`."}
+  - name: an agent that moves to another advisor
+    interval: 1m
+    input_series:
+      - {series: 'perstep_agent_last_seen_timestamp_seconds{instance="a", host_id="1"}', values: 0x90}
+      - {series: 'perstep_agent_last_seen_timestamp_seconds{instance="b", host_id="1"}', values: 0+60x90}
+      - {series: 'perstep_agent_lag_seconds{instance="a", host_id="1"}', values: 1x60}
+      - {series: 'perstep_agent_source_errors{instance="a", host_id="1", reading="power"}', values: 1x60}
+      - {series: 'perstep_agent_source_errors{instance="b", host_id="1", reading="power"}', values: _x60 1x30}
+    alert_rule_test:
+      - {alertname: PerstepAgentSilent, eval_time: 90m, exp_alerts: []}
+      - {alertname: PerstepReadingLost, eval_time: 90m, exp_alerts: []}
+  - name: a sender that is missing, and one that is not
+    interval: 1m
+    input_series:
+      - {series: 'perstep_advisor_report_sender{advisor="a", sender="gone"}', values: 0x20}
+      - {series: 'perstep_advisor_report_sender{advisor="b", sender="b"}', values: 1x20}
+      - {series: 'perstep_advisor_report_sender{advisor="c", sender="b"}', values: 0x20}
+      - {series: 'perstep_advisor_report_sender{advisor="d"}', values: 0x20}
+    alert_rule_test:
+      - alertname: PerstepReportSenderNotOne
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {severity: warning, sender: gone}
+            exp_annotations: {summary: "0 running advisors are named gone, the weekly report's sender."}

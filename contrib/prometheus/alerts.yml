@@ -1,4 +1,5 @@
 # Alerts on perstep's metrics. docs/metrics.md lists them; alerts.test.yml tests them.
+# Advisors that share a store repeat some series, which `without (instance)` takes once.
 groups:
   - name: perstep-daemons
     rules:
@@ -13,7 +14,7 @@ groups:
         for: 5m
         labels: {severity: critical}
         annotations:
-          summary: "The advisor cannot store batches. Check its disk; agents spool meanwhile."
+          summary: "The advisor cannot store batches. Check its disk or ClickHouse; agents spool meanwhile."
       - alert: PerstepBatchesRefused
         expr: increase(perstep_advisor_batches_total{outcome="refused"}[15m]) > 0
         labels: {severity: warning}
@@ -29,11 +30,17 @@ groups:
         annotations:
           summary: "The advisor's figures are over ten minutes behind its data."
       - alert: PerstepReportUndelivered
-        expr: perstep_advisor_report_deliveries{state=~"retrying|failed"} > 0
+        expr: max without (instance) (perstep_advisor_report_deliveries{state=~"retrying|failed"}) > 0
         for: 1h
         labels: {severity: warning}
         annotations:
           summary: "A weekly report was not delivered. `perstep report --list` says why."
+      - alert: PerstepReportSenderNotOne
+        expr: sum by (sender) (perstep_advisor_report_sender{sender!=""}) != 1
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value }} running advisors are named {{ $labels.sender }}, the weekly report's sender."
       - alert: PerstepOtlpFailing
         expr: increase(perstep_advisor_otlp_pushes_total{outcome="failed"}[5m]) > 0
         for: 15m
@@ -47,7 +54,7 @@ groups:
         annotations:
           summary: "Some {{ $labels.kind }}s have no series or alerts. Raise the cap under [metrics]."
       - alert: PerstepAgentSilent
-        expr: time() - perstep_agent_last_seen_timestamp_seconds > 600
+        expr: time() - max without (instance) (perstep_agent_last_seen_timestamp_seconds) > 600
         for: 5m
         labels: {severity: warning}
         annotations:
@@ -81,7 +88,7 @@ groups:
       # Many devices never have some readings, so only a new gap on a known node is news.
       - alert: PerstepReadingLost
         expr: >-
-          (perstep_agent_source_errors unless perstep_agent_source_errors offset 1h)
+          (perstep_agent_source_errors unless ignoring (instance) perstep_agent_source_errors offset 1h)
           and on (host_id) perstep_agent_lag_seconds offset 1h
         for: 10m
         labels: {severity: warning}
@@ -91,7 +98,7 @@ groups:
   - name: perstep-hardware
     rules:
       - alert: PerstepDeviceFault
-        expr: time() - perstep_device_last_event_timestamp_seconds{fault="hardware"} < 1800
+        expr: time() - max without (instance) (perstep_device_last_event_timestamp_seconds{fault="hardware"}) < 1800
         labels: {severity: critical}
         annotations:
           summary: "{{ $labels.hw_id }} on {{ $labels.host_name }}: {{ $labels.kind }} {{ $labels.xid }}. See `perstep advice`."
@@ -111,7 +118,7 @@ groups:
         annotations:
           summary: "{{ $labels.job_name }} has hung. See `perstep job {{ $labels.job_id }}`."
       - alert: PerstepJobLossNotFinite
-        expr: perstep_job_loss_not_finite == 1
+        expr: max without (instance) (perstep_job_loss_not_finite) == 1
         for: 5m
         labels: {severity: warning}
         annotations:

@@ -9,6 +9,7 @@ mod compare;
 mod dashboard;
 mod decisions;
 mod delivery;
+mod failover;
 mod file_import;
 mod fleet;
 mod gate;

@@ -1,6 +1,9 @@
 //! Keeps decisions and trails in the store's documents, and answers the queries that read them.
+//!
+//! Nothing is cached, so all advisors of a store see a decision at once. Only people write decisions
+//! and exemptions, each in a document of its own. Reviews write only trails.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::Context;
 use perstep_proto::stable_id;
@@ -54,7 +57,7 @@ impl Queries {
     /// With the trails of this advice alone.
     pub(super) fn decisions_on(&self, advice: &[Recommendation]) -> Result<Decisions, Status> {
         let mut known = self.without_trails()?;
-        for key in advice.iter().map(outcomes::trail_key) {
+        for key in BTreeSet::from_iter(advice.iter().map(outcomes::trail_key)) {
             let trail = self.stored::<records::Trail>(&format!("{TRAIL}{key}"))?.remove("");
             known.trails.extend(trail.map(|trail| (key, trail)));
         }
@@ -89,11 +92,15 @@ impl Queries {
         let (trails, advice) =
             self.with_week(|week| (outcomes::review(week, &known), week.advice.to_vec()))?;
         let changed = trails.iter().filter(|(key, trail)| known.trails.get(*key) != Some(trail));
-        let changed = changed.map(|(key, trail)| (key, Some(trail.encode_to_vec())));
         let gone = known.trails.keys().filter(|key| !trails.contains_key(*key));
-        let documents = changed.chain(gone.map(|key| (key, None)));
-        let documents: Vec<_> =
-            documents.map(|(key, body)| (format!("{TRAIL}{key}"), body)).collect();
+        let mut keys = Vec::from_iter(changed.map(|(key, _)| key).chain(gone));
+        // A review takes long, and only this advisor's other writers have waited for it.
+        if !keys.is_empty() && self.store.shared().is_some() {
+            let overtaken = overtaken(&known, &self.decisions()?);
+            keys.retain(|key| !overtaken.contains(*key));
+        }
+        let document = |key| (format!("{TRAIL}{key}"), trails.get(key).map(Message::encode_to_vec));
+        let documents = Vec::from_iter(keys.into_iter().map(document));
         if !documents.is_empty() {
             self.store.put_documents(&documents).map_err(internal)?;
         }
@@ -140,6 +147,20 @@ impl Queries {
     }
 }
 
+/// The keys of the trails that have been written, or decided on, between two readings.
+fn overtaken(before: &Decisions, after: &Decisions) -> BTreeSet<String> {
+    let mut keys = BTreeSet::new();
+    for (one, other) in [(before, after), (after, before)] {
+        let trails = one.trails.iter().filter(|(key, it)| other.trails.get(*key) != Some(it));
+        keys.extend(trails.map(|(key, _)| key.clone()));
+        let decided = one.decided.iter().filter(|(id, it)| other.decided.get(*id) != Some(it));
+        keys.extend(decided.map(|(_, advice)| outcomes::trail_key(advice)));
+        let exempt = one.exemptions.keys().filter(|it| !other.exemptions.contains_key(*it));
+        keys.extend(exempt.map(|workload| stable_id([workload])));
+    }
+    keys
+}
+
 /// The changes made in a period, and the advice that is awaited.
 pub(super) fn within(period: Period, mut all: Vec<Outcome>) -> Vec<Outcome> {
     all.retain(|one| one.change_time.is_none_or(|time| period.contains(millis(time))));
@@ -149,4 +170,31 @@ pub(super) fn within(period: Period, mut all: Vec<Outcome>) -> Vec<Outcome> {
 /// A workload's key can be any text, so its hash stands in the name.
 fn exemption_name(workload: &str) -> String {
     format!("{EXEMPTION}{}", stable_id([workload]))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_trail_is_overtaken_by_a_write_a_decision_or_an_exemption_and_by_nothing_else() {
+        let of = |workload: &str| stable_id([workload]);
+        let decided = |workload: &str| {
+            let advice = Recommendation { workload: Some(workload.into()), ..Default::default() };
+            (workload.to_owned(), advice)
+        };
+        let trail = |workload, open| (of(workload), records::Trail { open, changes: Vec::new() });
+        let before = Decisions {
+            decided: [decided("same"), decided("reopened")].into(),
+            exemptions: BTreeMap::new(),
+            trails: [trail("same", None), trail("written", None), trail("removed", None)].into(),
+        };
+        let after = Decisions {
+            decided: [decided("same"), decided("accepted")].into(),
+            exemptions: [("exempted".into(), Exemption::default())].into(),
+            trails: [trail("same", None), trail("written", Some(Default::default()))].into(),
+        };
+        let expected = ["reopened", "accepted", "exempted", "written", "removed"].map(of);
+        assert_eq!(overtaken(&before, &after), expected.into());
+    }
 }

@@ -1,7 +1,8 @@
 //! Makes the weekly report when it falls due, stores it, and gets it to each destination.
 //!
 //! The store holds all that must outlast a restart: what has been reported is read from the stored
-//! reports themselves. Only [`Weekly::run`] reads the clock.
+//! reports themselves. Only [`Weekly::run`] reads the clock. Those records cannot be changed
+//! atomically, so of the advisors that share a store only the named sender touches them.
 
 pub mod archive;
 pub mod destination;
@@ -48,6 +49,17 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
+fn tell_who_sends(config: &AdvisorConfig) {
+    let name = config.name();
+    match &config.report.sender {
+        Some(sender) if *sender == name => {
+            tracing::info!("this advisor, {name}, sends the weekly report");
+        }
+        Some(sender) => tracing::info!("this advisor is {name}; {sender} sends the weekly report"),
+        None => tracing::warn!("no weekly report is made, since [report] names no sender"),
+    }
+}
+
 impl Weekly {
     pub fn new(store: Arc<dyn Store>, summariser: Arc<Summariser>) -> Self {
         let editor = Mutex::new(Editor::new(store.clone(), summariser));
@@ -65,8 +77,11 @@ impl Weekly {
             // A start or an edit may be the repair, so what has failed is tried again at once.
             let changed = last.replace(config.report.clone()).as_ref() != Some(&config.report);
             let now_ms = time.now_ms();
+            if changed && config.shares_store() {
+                tell_who_sends(&config);
+            }
             let tick = spawn_blocking(move || {
-                if changed {
+                if changed && config.sends_reports() {
                     trial::check_files(&config);
                 }
                 weekly.tick(&config, now_ms, changed)
@@ -91,6 +106,10 @@ impl Weekly {
         now_ms: i64,
         hurry: bool,
     ) -> Result<Vec<JoinHandle<()>>> {
+        if !config.sends_reports() {
+            self.outbox.withdraw();
+            return Ok(Vec::new());
+        }
         let since_ms = self.since(now_ms)?;
         // Older reports go on being sent while a new one cannot be made.
         let made = lock(&self.editor).look(config, since_ms, now_ms);

@@ -6,7 +6,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, TryLockError};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
@@ -27,6 +27,8 @@ const FIRST_WAIT: i64 = MINUTE;
 const LONGEST_WAIT: i64 = HOUR;
 /// With those waits this is a week, by when there is a newer report. Downtime uses up none of it.
 pub(super) const MOST_ATTEMPTS: u32 = 174;
+/// How often an outcome is offered again to a shared store that has not taken it.
+const RECORD_AGAIN: Duration = Duration::from_secs(5);
 
 pub struct Outbox {
     store: Arc<dyn Store>,
@@ -36,6 +38,8 @@ pub struct Outbox {
     /// Lanes share a report's entry, so they change it one at a time.
     writing: Mutex<()>,
     closed: AtomicBool,
+    /// Whether another advisor has been named the sender since the last dispatch.
+    withdrawn: AtomicBool,
 }
 
 /// A report's id, and a place in its deliveries.
@@ -59,8 +63,8 @@ fn is_due(delivery: &Delivery, now_ms: i64, hurry: bool) -> bool {
 
 impl Outbox {
     pub fn new(store: Arc<dyn Store>, patience: Patience) -> Arc<Self> {
-        let (busy, writing, closed) = Default::default();
-        Arc::new(Self { store, patience, busy, writing, closed })
+        let (busy, writing, closed, withdrawn) = Default::default();
+        Arc::new(Self { store, patience, busy, writing, closed, withdrawn })
     }
 
     /// Starts the attempts that are due, or with `hurry` all that are owed, and waits for none.
@@ -70,6 +74,7 @@ impl Outbox {
         now_ms: i64,
         hurry: bool,
     ) -> Result<Vec<JoinHandle<()>>> {
+        self.withdrawn.store(false, Ordering::SeqCst);
         // While this is held no lane ends, so what is read of a free lane is final.
         let mut busy = lock(&self.busy);
         let mut lanes: BTreeMap<Lane, Vec<Task>> = BTreeMap::new();
@@ -93,8 +98,17 @@ impl Outbox {
         Ok(Vec::from_iter(turns).into_iter().map(start).collect::<Result<_, _>>()?)
     }
 
+    /// Begins no more attempts until the next dispatch.
+    pub fn withdraw(&self) {
+        self.withdrawn.store(true, Ordering::SeqCst);
+    }
+
+    fn is_open(&self) -> bool {
+        !self.closed.load(Ordering::SeqCst) && !self.withdrawn.load(Ordering::SeqCst)
+    }
+
     fn work(&self, tasks: &[Task], config: &AdvisorConfig, now_ms: i64) {
-        for task in tasks.iter().take_while(|_| !self.closed.load(Ordering::SeqCst)) {
+        for task in tasks.iter().take_while(|_| self.is_open()) {
             if let Err(error) = self.attempt(task, config, now_ms) {
                 tracing::error!("cannot keep track of report {}: {error:#}", task.0);
             }
@@ -143,7 +157,13 @@ impl Outbox {
         };
         delivery.set_state(state);
         delivery.next_attempt_time.take_if(|_| state != DeliveryState::Retrying);
-        self.record(task, &delivery)
+        // A database that is away for a minute must not cost everyone a second copy.
+        loop {
+            match self.record(task, &delivery) {
+                Err(_) if config.shares_store() && self.is_open() => thread::sleep(RECORD_AGAIN),
+                outcome => return outcome,
+            }
+        }
     }
 
     fn record(&self, (id, place): &Task, delivery: &Delivery) -> Result<()> {
@@ -162,7 +182,13 @@ impl Outbox {
     /// Begins no more attempts, and returns when those under way have been recorded.
     pub async fn close(&self) {
         self.closed.store(true, Ordering::SeqCst);
-        while !lock(&self.busy).is_empty() {
+        // A dispatch holds the lock while it waits for the store.
+        let is_idle = || match self.busy.try_lock() {
+            Ok(busy) => busy.is_empty(),
+            Err(TryLockError::Poisoned(busy)) => busy.into_inner().is_empty(),
+            Err(TryLockError::WouldBlock) => false,
+        };
+        while !is_idle() {
             tokio::time::sleep(Duration::from_millis(20)).await;
         }
     }

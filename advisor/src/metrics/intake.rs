@@ -11,10 +11,14 @@ use super::heard::{Node, REMEMBERED};
 use super::sheet::{Labels, Sheet, Spec, counter};
 use super::{agents, devices, omitted};
 use crate::analysis::facts;
+use crate::period::SECOND;
 use crate::records::NodeRecord;
 
 /// Bounds both memory and series, however many node ids are made up.
 const MOST_NODES: usize = 10_000;
+/// Data that is this much later than an agent was last heard here came through another advisor. It is
+/// several batches, and well over what clocks may differ by.
+const MOVED: i64 = 20 * SECOND;
 
 const BATCHES: Spec =
     counter("perstep.advisor.batches", "{batch}", "Batches received, by what became of them.");
@@ -60,6 +64,8 @@ impl Counts {
 pub struct Intake {
     /// By id.
     nodes: Mutex<BTreeMap<String, Node>>,
+    /// The nodes of a shared store, which other advisors may be hearing.
+    shared: Mutex<BTreeMap<String, Node>>,
     stored: AtomicU64,
     failed: AtomicU64,
     refused: AtomicU64,
@@ -69,18 +75,22 @@ pub struct Intake {
     passed_over: Counts,
 }
 
+fn recalled(records: Vec<NodeRecord>, now_ms: i64) -> BTreeMap<String, Node> {
+    let nodes = records.into_iter().filter(|node| !node.is_imported()).filter_map(Node::recalled);
+    let recent = nodes.filter(|node| now_ms - node.last_seen_ms <= REMEMBERED);
+    recent.take(MOST_NODES).map(|node| (node.info.id.clone(), node)).collect()
+}
+
 impl Intake {
     /// Starts with the nodes that the store has heard of lately.
     pub fn new(records: Vec<NodeRecord>, now_ms: i64) -> Self {
-        let recent = |node: &Node| now_ms - node.last_seen_ms <= REMEMBERED;
-        let nodes = records
-            .into_iter()
-            .filter(|node| !node.is_imported())
-            .filter_map(Node::recalled)
-            .filter(recent)
-            .take(MOST_NODES);
-        let nodes = Mutex::new(nodes.map(|node| (node.info.id.clone(), node)).collect());
-        Self { nodes, ..Self::default() }
+        Self { nodes: Mutex::new(recalled(records, now_ms)), ..Self::default() }
+    }
+
+    /// Takes what a shared store now knows of all advisors' nodes.
+    pub fn compare_with(&self, records: Vec<NodeRecord>, now_ms: i64) {
+        let nodes = recalled(records, now_ms);
+        *self.shared.lock().unwrap_or_else(PoisonError::into_inner) = nodes;
     }
 
     fn nodes(&self) -> MutexGuard<'_, BTreeMap<String, Node>> {
@@ -144,13 +154,20 @@ impl Intake {
         sheet.put(UNTRACKED, none, read(&self.untracked));
 
         // Ingest waits for the lock, so the series are made from a copy.
-        let nodes: Vec<Node> = {
+        let mut nodes = {
             let mut nodes = self.nodes();
             nodes.retain(|_, node| now_ms - node.last_seen_ms <= REMEMBERED);
-            nodes.values().cloned().collect()
+            nodes.clone()
         };
+        for (id, known) in &*self.shared.lock().unwrap_or_else(PoisonError::into_inner) {
+            // An agent that has moved to another advisor is not silent, and its readings are old here.
+            let has_left = |own: &Node| known.last_seen_ms.min(now_ms) - own.last_seen_ms > MOVED;
+            if nodes.get(id).is_none_or(has_left) {
+                nodes.insert(id.clone(), known.clone());
+            }
+        }
         let (most, mut found) = (config.metrics.max_devices, 0);
-        for node in &nodes {
+        for node in nodes.values() {
             let (live, names) = (node.is_live(now_ms), [&node.info.id, &node.info.name]);
             if !live && names.iter().any(|name| config.retired.contains_key(*name)) {
                 continue;

@@ -64,6 +64,11 @@ const CLOCK_DOUBT: Spec = gauge(
     "s",
     "How far the system clock is ahead of the time that retention and reports go by.",
 );
+const SENDER: Spec = gauge(
+    "perstep.advisor.report_sender",
+    "",
+    "1 on the advisor that sends the weekly report, and 0 on others that share its store.",
+);
 
 fn omitted(sheet: &mut Sheet, kind: &str, count: usize) {
     sheet.put(OMITTED, &Labels::default().with("kind", kind), count as f64);
@@ -131,6 +136,10 @@ impl Metrics {
             metrics.intake.put(&mut sheet, &config, wall_ms());
             let doubt = metrics.time.doubted_ms().map_or(0.0, seconds);
             sheet.put(CLOCK_DOUBT, &Labels::default(), doubt);
+            let sender = config.report.sender.as_deref().filter(|_| config.shares_store());
+            let labels = Labels::default().with("advisor", &config.name());
+            let labels = labels.with("sender", sender.unwrap_or_default());
+            sheet.put(SENDER, &labels, f64::from(config.sends_reports()));
             if let Some(survey) = survey {
                 survey.put(&mut sheet, config.metrics.max_jobs);
             }

@@ -4,6 +4,7 @@ use std::fs;
 use std::io;
 use std::path::Path;
 
+use perstep_agent::clock::wall_ms;
 use perstep_proto::v1::{DeliveryState, Fleet, Job, StoredReport};
 use tokio::task::spawn_blocking;
 
@@ -44,23 +45,22 @@ pub struct Survey {
 impl Survey {
     pub async fn take(metrics: &Metrics) -> Self {
         let (store, folder) = (metrics.store.clone(), metrics.data_dir.clone());
+        let (intake, is_shared) = (metrics.intake.clone(), metrics.config.borrow().shares_store());
         let measure = move || {
+            if is_shared {
+                // Where they cannot be read, their old times would make them all look silent.
+                intake.compare_with(store.nodes().unwrap_or_default(), wall_ms());
+            }
+            let bytes = if is_shared { None } else { size(&folder).ok() };
             let backlog = store.backlog(MOST_COUNTED).ok().map(|backlog| backlog.batches);
             let archive = Archive(&*store);
-            (backlog, size(&folder).ok(), archive.entries().ok(), archive.failing().ok())
+            (backlog, bytes, archive.entries().ok(), archive.failing().ok())
         };
         let (backlog, store_bytes, reports, retrying) =
             spawn_blocking(measure).await.unwrap_or_default();
         // A query that fails is logged where it does.
         let running = metrics.api.query(Queries::running).await.ok();
-        Self {
-            taken_ms: perstep_agent::clock::wall_ms(),
-            backlog,
-            store_bytes,
-            reports,
-            retrying,
-            running,
-        }
+        Self { taken_ms: wall_ms(), backlog, store_bytes, reports, retrying, running }
     }
 
     pub fn put(&self, sheet: &mut Sheet, max_jobs: usize) {

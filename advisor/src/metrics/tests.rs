@@ -176,3 +176,36 @@ fn hostile_and_long_names_stay_short_distinct_text() {
     assert!(text.contains(r#"job_name="a\"} 1�up 0�~"#), "{text}");
     assert!(text.lines().filter(|line| line.starts_with("perstep")).all(|line| line.len() < 170));
 }
+
+#[test]
+fn an_agent_that_has_moved_to_another_advisor_is_not_silent_and_has_no_readings_here() {
+    let heard_until = |second| {
+        let mut record = crate::records::NodeRecord::default();
+        record.observe(&batch("run", second, 0.9).into());
+        vec![record]
+    };
+    let seen_and_duty = |intake: &Intake| {
+        let text = text(intake, at(665));
+        let names = ["perstep_agent_last_seen_timestamp_seconds{", "hw_gpu_utilization_ratio{"];
+        names.map(|name| values(&text, name))
+    };
+    let (intake, stranger) = (Intake::default(), Intake::default());
+    intake.heard(&batch("run", 600, 0.9), health(at(601), 1), at(601));
+    intake.compare_with(heard_until(600), at(602));
+    assert_eq!(seen_and_duty(&intake), [vec![at(601) as f64 / 1e3], vec![0.9]]);
+    for intake in [intake, stranger] {
+        intake.compare_with(heard_until(660), at(662));
+        assert_eq!(seen_and_duty(&intake), [vec![at(660) as f64 / 1e3], vec![]]);
+    }
+}
+
+#[test]
+fn pushes_name_the_advisor_once() {
+    let mut sheet = Sheet::default();
+    sheet.put(gauge("a", "", ""), &Labels::default(), 1.0);
+    let mut requests = otlp::requests::of(sheet, 0).unwrap();
+    otlp::requests::name_instance(&mut requests, "first-name");
+    otlp::requests::name_instance(&mut requests, "second-name");
+    let resource = format!("{:?}", requests[0].resource_metrics[0].resource);
+    assert!(resource.contains("first-name") && !resource.contains("second-name"), "{resource}");
+}

@@ -15,7 +15,8 @@ use crate::period::DAY;
 pub fn claims(input: &[u8]) {
     for known_ms in [booted_ms(), booted_ms() - DAY] {
         let reckoning = Mutex::new(Reckoning::new(known_ms));
-        let keeper = Timekeeper { boot_id: "own".into(), reckoning };
+        let (document, has_kept) = Default::default();
+        let keeper = Timekeeper { document, has_kept, boot_id: "own".into(), reckoning };
         for claim in pieces::<6>(input).as_chunks::<2>().0 {
             let [Ok(time), Ok(boot)] = claim.map(HeaderValue::from_bytes) else { return };
             let mut asked = HeaderMap::new();

@@ -7,10 +7,12 @@ mod reckoning;
 #[cfg(test)]
 mod tests;
 
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use anyhow::Result;
 use perstep_agent::clock::{BOOT_HEADER, WAIT_HEADER, boot_id, booted_ms, uptime_ms, wall_ms};
+use perstep_config::AdvisorConfig;
 use perstep_proto::stable_id;
 use perstep_proto::transport::{CLOCK_TOLERANCE_MS, MOST_AHEAD_MS, TIME_HEADER};
 use perstep_proto::v1::{AgentHealth, Batch};
@@ -24,6 +26,7 @@ use crate::records::KeptTime;
 use crate::store::Store;
 use crate::words::duration;
 
+/// In a shared store each advisor has its own, with its name after a slash.
 const DOCUMENT: &str = "clock";
 /// How old the stored time may grow.
 const KEPT_FOR: i64 = HOUR;
@@ -31,12 +34,15 @@ const KEPT_FOR: i64 = HOUR;
 const KEPT_IN_DOUBT_FOR: i64 = MINUTE / 2;
 
 pub struct Timekeeper {
+    document: String,
+    /// Whether the document has been this process's.
+    has_kept: AtomicBool,
     boot_id: String,
     reckoning: Mutex<Reckoning>,
 }
 
-fn kept(store: &dyn Store) -> Result<Option<KeptTime>> {
-    Ok(store.document(DOCUMENT)?.and_then(|body| KeptTime::decode(&body[..]).ok()))
+fn kept(store: &dyn Store, document: &str) -> Result<Option<KeptTime>> {
+    Ok(store.document(document)?.and_then(|body| KeptTime::decode(&body[..]).ok()))
 }
 
 fn warn_of_doubt(ahead_ms: i64) {
@@ -50,15 +56,19 @@ fn warn_of_doubt(ahead_ms: i64) {
 
 impl Timekeeper {
     /// Goes on from the time that the store last knew.
-    pub fn open(store: &dyn Store) -> Result<Self> {
+    pub fn open(store: &dyn Store, config: &AdvisorConfig) -> Result<Self> {
+        let document = match config.shares_store() {
+            true => format!("{DOCUMENT}/{}", config.name()),
+            false => DOCUMENT.to_owned(),
+        };
         let boot_id = boot_id();
-        let mut reckoning = match kept(store)? {
+        let mut reckoning = match kept(store, &document)? {
             None => Reckoning::new(booted_ms()),
             Some(kept) => Reckoning::resume(&kept, &boot_id, booted_ms(), uptime_ms()),
         };
         reckoning.look(booted_ms(), uptime_ms());
         reckoning.doubted_ms().into_iter().for_each(warn_of_doubt);
-        Ok(Self { boot_id, reckoning: Mutex::new(reckoning) })
+        Ok(Self { document, has_kept: false.into(), boot_id, reckoning: Mutex::new(reckoning) })
     }
 
     /// Records the time for the next start.
@@ -71,10 +81,19 @@ impl Timekeeper {
                 && now.last_ms - kept.last_ms
                     < now.doubted_ms.map_or(KEPT_FOR, |_| KEPT_IN_DOUBT_FOR)
         };
-        if kept(store)?.is_some_and(serves) {
-            return Ok(());
+        let found = kept(store, &self.document)?;
+        if self.has_kept.load(Relaxed) && found.as_ref().is_some_and(|it| it.boot_id != now.boot_id)
+        {
+            tracing::error!(
+                "an advisor on another machine has this one's name, so the weekly report may go out \
+                 twice; give each its own"
+            );
         }
-        store.put_documents(&[(DOCUMENT.into(), Some(now.encode_to_vec()))])
+        if !found.is_some_and(serves) {
+            store.put_documents(&[(self.document.clone(), Some(now.encode_to_vec()))])?;
+        }
+        self.has_kept.store(true, Relaxed);
+        Ok(())
     }
 
     fn look(&self) -> MutexGuard<'_, Reckoning> {

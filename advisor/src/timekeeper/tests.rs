@@ -136,3 +136,26 @@ fn the_witnesses_are_counted_once_a_second() {
     });
     assert_eq!(believed, [START, jumped]);
 }
+
+#[test]
+fn each_advisor_of_a_shared_store_keeps_its_own_time() {
+    use perstep_config::{AdvisorConfig, StoreKind};
+
+    use crate::store::Store;
+
+    let folder = tempfile::tempdir().unwrap();
+    let store = crate::store::sled::SledStore::open(folder.path()).unwrap();
+    for (name, kind) in
+        [("a", StoreKind::ClickHouse), ("b", StoreKind::ClickHouse), ("c", StoreKind::Sled)]
+    {
+        let config = AdvisorConfig { name: Some(name.into()), store: kind, ..Default::default() };
+        super::Timekeeper::open(&store, &config).unwrap().keep(&store).unwrap();
+    }
+    let mut names = Vec::new();
+    let mut note = |name: &str, _| {
+        names.push(name.to_owned());
+        Ok(())
+    };
+    store.documents("", &mut note).unwrap();
+    assert_eq!(names, ["clock", "clock/a", "clock/b"]);
+}

@@ -3,6 +3,7 @@
 mod failures;
 mod mail;
 mod receivers;
+mod shared;
 mod weeks;
 
 use std::fs;

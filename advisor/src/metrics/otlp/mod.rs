@@ -42,9 +42,11 @@ pub async fn run(metrics: &Arc<Metrics>) {
         let found = config.wait_for(|config| config.otlp.is_some()).await.map(|c| c.otlp.clone());
         let Ok(Some(otlp)) = found else { return };
         let next = Instant::now() + Duration::from_secs(otlp.interval_seconds.get().into());
+        let name = Some(config.borrow()).filter(|it| it.shares_store()).map(|it| it.name());
         let push = async {
-            send::send(&otlp, metrics.collect(move |sheet| requests::of(sheet, started_ms)).await?)
-                .await
+            let mut all = metrics.collect(move |sheet| requests::of(sheet, started_ms)).await?;
+            name.iter().for_each(|name| requests::name_instance(&mut all, name));
+            send::send(&otlp, all).await
         };
         let outcome = push.await.err().map(|error| format!("{error:#}"));
         let Pushes { sent, failed } = &metrics.pushes;

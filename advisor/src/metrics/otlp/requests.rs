@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use opentelemetry_proto::tonic::collector::metrics::v1::ExportMetricsServiceRequest;
+use opentelemetry_proto::tonic::common::v1::{AnyValue, KeyValue, any_value};
 use opentelemetry_proto::tonic::metrics::v1::metric::Data;
 use opentelemetry_proto::tonic::metrics::v1::{Metric, NumberDataPoint};
 use opentelemetry_sdk::error::OTelSdkResult;
@@ -82,6 +83,18 @@ pub fn of(sheet: Sheet, started_ms: i64) -> Result<Vec<ExportMetricsServiceReque
         Some(request)
     };
     Ok(loads.into_iter().filter_map(request).collect())
+}
+
+/// Keeps apart the series of advisors that share a store, unless the environment has done so.
+pub fn name_instance(requests: &mut [ExportMetricsServiceRequest], name: &str) {
+    const KEY: &str = "service.instance.id";
+    let all = requests.iter_mut().flat_map(|request| &mut request.resource_metrics);
+    for resource in all.flat_map(|one| &mut one.resource) {
+        if resource.attributes.iter().all(|known| known.key != KEY) {
+            let value = Some(AnyValue { value: Some(any_value::Value::StringValue(name.into())) });
+            resource.attributes.push(KeyValue { key: KEY.into(), value, ..KeyValue::default() });
+        }
+    }
 }
 
 /// There is one resource with one scope.
