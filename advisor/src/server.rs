@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use perstep_agent::clock::wall_ms;
-use perstep_config::{AdvisorConfig, service};
+use perstep_config::{AdvisorConfig, StoreKind, service};
 use perstep_proto::transport::{KEEPALIVE_INTERVAL, KEEPALIVE_TIMEOUT};
 use perstep_proto::v1::DESCRIPTORS;
 use perstep_proto::v1::admin_service_server::AdminServiceServer;
@@ -26,6 +26,7 @@ use crate::delivery::Weekly;
 use crate::ingest::Ingest;
 use crate::metrics::{Intake, Metrics};
 use crate::store::Store;
+use crate::store::clickhouse::ClickHouseStore;
 use crate::store::sled::SledStore;
 use crate::summariser::Summariser;
 use crate::timekeeper::Timekeeper;
@@ -59,11 +60,10 @@ impl Advisor {
     /// Opens the store and listens. Prices and retention follow `config` as it changes.
     pub async fn start(config: watch::Receiver<AdvisorConfig>) -> Result<Self> {
         let first = config.borrow().clone();
-        let (listen, data_dir) = (first.listen, first.data_dir.clone());
+        let (listen, wanted) = (first.listen, first.clone());
         let gate = Arc::new(Gate::new(config.clone())?);
         let scheme = if gate.requires_tls { "https" } else { "http" };
-        let store: Arc<dyn Store> =
-            Arc::new(spawn_blocking(move || SledStore::open(&data_dir)).await??);
+        let store = spawn_blocking(move || open_store(&wanted)).await??;
         let listener = Listener::bind(listen, gate.clone())
             .with_context(|| format!("cannot listen on {listen}"))?;
         let address = listener.address;
@@ -160,6 +160,13 @@ impl Advisor {
     }
 }
 
+fn open_store(config: &AdvisorConfig) -> Result<Arc<dyn Store>> {
+    Ok(match config.store {
+        StoreKind::Sled => Arc::new(SledStore::open(&config.data_dir)?),
+        StoreKind::ClickHouse => Arc::new(ClickHouseStore::open(&config.clickhouse)?),
+    })
+}
+
 /// Runs a task until the advisor stops.
 fn background(stopping: &CancellationToken, task: impl Future<Output = ()> + Send + 'static) {
     tokio::spawn(stopping.clone().run_until_cancelled_owned(task));
@@ -200,14 +207,16 @@ async fn reviews(api: Api, time: Arc<Timekeeper>) {
     }
 }
 
-/// Feeds systemd's watchdog for as long as the runtime runs and the store answers.
+/// Feeds systemd's watchdog for as long as the runtime runs and a store of its own answers. A restart
+/// would not bring back a shared one, and would fail until that was back.
 async fn watchdog(store: Arc<dyn Store>) {
     let Some(period) = service::watchdog_interval() else { return };
     let mut ticks = interval(period);
     loop {
         ticks.tick().await;
         let store = store.clone();
-        if let Ok(Ok(_)) = spawn_blocking(move || store.backlog(1)).await {
+        let is_well = move || store.shared().is_some() || store.backlog(1).is_ok();
+        if spawn_blocking(is_well).await.unwrap_or(false) {
             service::alive();
         }
     }

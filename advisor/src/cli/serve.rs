@@ -53,7 +53,10 @@ pub async fn run(args: Args) -> Result<()> {
     let termination = service::termination()?;
     let first = args.over(perstep_config::load(args.config.as_deref())?);
     let (reloads, config) = watch::channel(first.clone());
-    let data_dir = first.data_dir.clone();
+    let place = match first.shares_store() {
+        true => format!("the ClickHouse database {}", first.clickhouse.database),
+        false => first.data_dir.display().to_string(),
+    };
     let flags = args.clone();
     let reload = move |next: AdvisorConfig| {
         let next = flags.over(next);
@@ -77,10 +80,9 @@ pub async fn run(args: Args) -> Result<()> {
 
     let advisor = Advisor::start(config).await?;
     tracing::info!(
-        "listening on {}://{}, with the store in {}",
+        "listening on {}://{}, with the store in {place}",
         advisor.scheme,
-        advisor.address,
-        data_dir.display()
+        advisor.address
     );
     tracing::info!("the dashboard is at {}", advisor.dashboard());
     service::ready();
