@@ -130,6 +130,7 @@ def measure(bench: Bench) -> Iterator[Result]:
         for each in agents:
             each.check()
         exporter.check()
+    require(BLOCKING_CALL in peer_calls, "the library counts the call that blocks")
 
     core, work = "% of a core", "Agent, 8 GPUs, 8 ranks and 64 workers"
     yield at_most(f"{work}: CPU", own.core_percent, 0.5, core)

@@ -14,17 +14,17 @@ from typing import Any
 
 from processes import Victoria, fetch
 from results import Bench, Result, amount, at_most, beside
-from stepped import Stepped, load, settle, totals
+from stepped import BATCH_SECONDS, NODE_DEVICES, WARM_SECONDS, Stepped, load, settle, totals
 
 DEVICES = 10_000
 MINUTE_MS, HOUR_MS = 60_000, 3_600_000
 # A pass repeats the unfinished minute of the pass before. This far into one, that costs the mean.
 PHASE_MS = 45_000
-# Every node has connected and sent its first batch by then.
-WARM_SECONDS = 6
 SUMS = ("batches", "samples", "duty_samples", "duty_sum")
 # Enough for the ledgers of any fleet to be rebuilt.
 REST_MINUTES = 11
+# A sender that lags puts fewer batches into the time that is measured, which would flatter intake.
+MOST_BEHIND_MS = 1000
 
 
 @dataclass(frozen=True)
@@ -45,7 +45,8 @@ def check_ledgers(advisor: Stepped, sent: Counter[str]) -> None:
     advisor.await_upkeep()
     total = advisor.ask("fleet")["fleet"]["total"]
     found = total["device_seconds"], total["duty"]["value"]
-    expected = sent["batches"] * 5 * 8, sent["duty_sum"] / sent["duty_samples"] / 1e4
+    seconds = sent["batches"] * BATCH_SECONDS * NODE_DEVICES
+    expected = seconds, sent["duty_sum"] / sent["duty_samples"] / 1e4
     if not (math.isclose(found[0], expected[0]) and abs(found[1] - expected[1]) < 0.001):
         raise RuntimeError(f"the advisor has {found} as device-seconds and duty, not {expected}")
 
@@ -73,7 +74,7 @@ def advisor_costs(bench: Bench, devices: int, hour_ms: int) -> Costs:
             settle(advisor)
             upkeep += advisor.cpu_seconds() - before
 
-        seconds, seals = WARM_SECONDS + quiet + busy, advisor.said("sealed head")
+        seconds, seals = WARM_SECONDS + quiet + busy, advisor.events()["sealed"]
         command = load(
             bench, devices, from_ms + minutes * MINUTE_MS, seconds, "--speed=1", *to_advisor
         )
@@ -89,11 +90,15 @@ def advisor_costs(bench: Bench, devices: int, hour_ms: int) -> Costs:
         advisor.await_upkeep()
         settle(advisor)
         upkeep += advisor.cpu_seconds() - used - intake * sending
-        if must_seal and advisor.said("sealed head") == seals:
+        if must_seal and advisor.events()["sealed"] == seals:
             raise RuntimeError("the stretch at real time had no seal")
+        if live["behind_ms"] > MOST_BEHIND_MS:
+            raise RuntimeError(f"the machine is too busy to send at real time: {live}")
         rss_mb = advisor.peak_rss_mb()
         sent.update({name: live[name] for name in SUMS})
         check_ledgers(advisor, sent)
+        # Upkeep that fails costs little.
+        advisor.require_no_error()
     return Costs(intake, upkeep / minutes / 60, live["samples"] / seconds, rss_mb, live)
 
 

@@ -2,22 +2,23 @@
 
 from __future__ import annotations
 
+import re
 import statistics
-import subprocess
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from pathlib import Path
 
 import by_job
 from processes import Advisor, Process, disk_bytes, fetch
 from results import Bench, Result, amount, at_most
 from seeded import COPY_DEVICES, HOUR, WEEK, Sample, Seeded, growth
+from stepped import BATCH_SECONDS, NODE_DEVICES, WARM_SECONDS, load, totals
 
 DEVICES, JOBS = 10_000, 50_000
 JOB_PAGES = 40
 # A head is sealed after 15 minutes. The short run has no time to fill one.
 HEAD_SECONDS, SHORT_RUN_HEAD_SECONDS = 840, 60
+STORED = re.compile(r'^perstep_advisor_batches_total{.*outcome="stored".*} (\S+)$', re.MULTILINE)
 PRICES = """
 [[price]]
 accelerator = "h100"
@@ -48,11 +49,16 @@ def timed(work: Callable[[], object]) -> float:
     return time.monotonic() - began
 
 
-def load(
-    bench: Bench, advisor: Advisor, devices: int, start: float, *flags: str
-) -> list[str | Path]:
-    plan = ["--devices", str(devices), "--from-ms", str(int(start * 1000)), *flags]
-    return [bench.build / "perstep-load", *plan, "advisor", advisor.address]
+def send(bench: Bench, advisor: Advisor, devices: int, from_s: float, seconds: int) -> None:
+    totals(load(bench, devices, int(from_s * 1000), seconds, "advisor", advisor.address))
+
+
+def require_ingest(advisor: Advisor, devices: int, since: float) -> None:
+    """Fails unless it has stored what the fleet had to send from that Unix time until lately."""
+    due = (time.time() - since - WARM_SECONDS) / BATCH_SECONDS * devices / NODE_DEVICES
+    (stored,) = STORED.findall(fetch(f"{advisor.url}/metrics").decode())
+    if float(stored) < due:
+        raise RuntimeError(f"the advisor stored {stored} batches meanwhile, and not {due:.0f}")
 
 
 def job_page(advisor: Advisor, job: str) -> float:
@@ -86,26 +92,26 @@ def during_ingest(bench: Bench, store: Seeded) -> Figures:
         # An advisor that has been running has its partitions open, and a head partly filled.
         figures.opening = timed(lambda: fetch(f"{advisor.url}/nodes/sim-0-0?since=15d"))
         now = time.time()
-        live = load(bench, advisor, store.devices, now, "--seconds", "600", "--speed", "1")
+        live = load(
+            bench, store.devices, int(now * 1000), 600, "--speed=1", "advisor", advisor.address
+        )
         with Process(live, bench.scratch / "load.log") as sender:
-            # Every node has sent a batch by then.
-            time.sleep(6)
+            time.sleep(WARM_SECONDS)
             report(advisor, store, figures)
             pages = [job_page(advisor, job) for job in store.jobs[:JOB_PAGES]]
             figures.typical_page, figures.slowest_page = statistics.median(pages), max(pages)
             figures.overview = timed(lambda: fetch(advisor.url))
             if sender.child.poll() is not None:
                 raise RuntimeError(f"the load ended early: {sender.log.read_text()}")
+            require_ingest(advisor, store.devices, now)
         seconds = SHORT_RUN_HEAD_SECONDS if bench.check else HEAD_SECONDS
-        past = load(bench, advisor, store.devices, now - seconds, "--seconds", str(seconds))
-        subprocess.run(past, stdout=subprocess.DEVNULL, check=True)
+        send(bench, advisor, store.devices, now - seconds, seconds)
         advisor.child.kill()
     figures.head_mb = disk_bytes(store.folder / "head") / 1e6
 
     began = time.monotonic()
     with Advisor(bench, store.folder, "--config", config) as advisor:
-        one_batch = load(bench, advisor, 1, time.time() - 10, "--seconds", "10")
-        subprocess.run(one_batch, stdout=subprocess.DEVNULL, check=True)
+        send(bench, advisor, 1, time.time() - 10, 10)
         job_page(advisor, store.jobs[0])
         figures.restart = time.monotonic() - began
     return figures

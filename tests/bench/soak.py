@@ -54,7 +54,7 @@ def run(bench: Bench) -> Iterator[Result]:
             readings.append((advisor.rss_mb(), advisor.descriptors(), *disks))
         advisor.verified()
 
-    events, quarter = advisor.events, len(readings) // 4
+    events, quarter = advisor.events(), len(readings) // 4
     expired = {tier: events[tier] for tier in ("blocks", "evidence", "ledgers")}
     counts = ", ".join(f"{count} of {tier}" for tier, count in expired.items())
     yield Result(
