@@ -7,7 +7,10 @@ use sd_notify::NotifyState;
 use tokio::signal::unix::{SignalKind, signal};
 use tracing::Level;
 use tracing_subscriber::field::MakeExt;
+use tracing_subscriber::filter::Targets;
 use tracing_subscriber::fmt::format::debug_fn;
+use tracing_subscriber::layer::SubscriberExt;
+use tracing_subscriber::util::SubscriberInitExt;
 
 use crate::text::printable;
 
@@ -23,9 +26,12 @@ pub fn log_to_stderr(default: Level) {
         text => write!(out, "{field}={text}"),
     });
     let logger = logger.fmt_fields(fields.delimited(" "));
+    // At `debug` the HTTP library would add several lines for each batch.
+    let libraries = if level == Level::DEBUG { Level::INFO } else { level };
+    let wanted = Targets::new().with_default(libraries).with_target("perstep", level);
     match env::var_os("JOURNAL_STREAM") {
-        Some(_) => logger.without_time().init(),
-        None => logger.init(),
+        Some(_) => logger.without_time().finish().with(wanted).init(),
+        None => logger.finish().with(wanted).init(),
     }
 }
 

@@ -1,8 +1,17 @@
 //! A wall clock that is wrong by the milliseconds in the file that `FAKE_CLOCK_FILE` names.
 
-use std::{env, fs};
+use std::sync::LazyLock;
+use std::{env, fs, mem};
 
 use crate::skip::skipped_ms;
+
+type ClockGettime = unsafe extern "C" fn(libc::clockid_t, *mut libc::timespec) -> i32;
+
+/// The C library's own, which makes no system call. One would add to what the benchmarks measure.
+static REAL: LazyLock<ClockGettime> = LazyLock::new(|| {
+    // SAFETY: the name is a C string, and the C library's function of that name has this type.
+    unsafe { mem::transmute(libc::dlsym(libc::RTLD_NEXT, c"clock_gettime".as_ptr())) }
+});
 
 fn error_ms(clock: libc::clockid_t) -> i64 {
     let set = || fs::read_to_string(env::var_os("FAKE_CLOCK_FILE")?).ok()?.trim().parse().ok();
@@ -13,8 +22,8 @@ fn error_ms(clock: libc::clockid_t) -> i64 {
 /// `time` must be valid for writing, as the C library requires.
 #[unsafe(no_mangle)]
 unsafe extern "C" fn clock_gettime(clock: libc::clockid_t, time: *mut libc::timespec) -> i32 {
-    // SAFETY: the system call takes the same arguments as this function.
-    let outcome = unsafe { libc::syscall(libc::SYS_clock_gettime, clock, time) } as i32;
+    // SAFETY: it takes the same arguments as this function.
+    let outcome = unsafe { REAL(clock, time) };
     if outcome == 0 {
         let error_ms = error_ms(clock);
         // SAFETY: the kernel has just written through this pointer.
