@@ -93,6 +93,8 @@ impl Replica {
         for entry in &mut ledger.entries {
             self.own(&mut entry.job_id);
             entry.ranks.iter_mut().for_each(|rank| self.device(&mut rank.device_id));
+            // As in every real ledger.
+            entry.ranks.sort_by(|a, b| a.device_id.cmp(&b.device_id));
         }
         for device in &mut ledger.conditions {
             self.device(&mut device.device_id);
@@ -106,6 +108,7 @@ impl Replica {
                 }
             }
         }
+        ledger.conditions.sort_by(|a, b| a.device_id.cmp(&b.device_id));
         ledger
     }
 }
