@@ -20,6 +20,7 @@ mod local;
 mod metrics;
 mod outbound;
 mod outcomes;
+mod parallel;
 mod period;
 mod planning;
 mod recorded;
@@ -40,6 +41,7 @@ mod timekeeper;
 mod trial;
 mod turns;
 mod web;
+mod wire;
 mod words;
 
 use std::process::ExitCode;

@@ -35,6 +35,7 @@ use perstep_proto::v1::{Abstention, Recommendation};
 use crate::analysis::account::Account;
 use crate::analysis::books::Books;
 use crate::analysis::job::Run;
+use crate::parallel;
 use finding::{Change, Consequences, Finding};
 use weekly::Subject;
 pub use weekly::{by_saving, scaled_up};
@@ -100,40 +101,51 @@ pub fn for_fleet(books: &Books<'_>, runs: &[Run<'_>], policy: &Policy) -> Advice
     draft.finish(books)
 }
 
+/// A workload's findings with the share of its time that they likely save, or why it has none.
+fn judge<'a>(workload: &Workload<'a>) -> Result<(Subject<'a>, Vec<Finding>, f64), Abstention> {
+    let (mut findings, mut reasons) = (Vec::new(), Vec::new());
+    for rule in RULES {
+        match rule(workload) {
+            Ok(finding) => findings.push(finding),
+            Err(reason) if reason.is_empty() || reasons.contains(&reason) => {}
+            Err(reason) => reasons.push(reason),
+        }
+    }
+    let (job, name) = (&workload.judged.job, workload.name());
+    if findings.is_empty() {
+        // With no steady state the other rules have nothing to judge, and would only repeat it.
+        if job.steady_seconds == 0.0 {
+            reasons = vec![idle::why_no_steady_state(workload.judged).to_owned()];
+        }
+        return Err(Abstention {
+            job_id: job.id.clone(),
+            subject: name,
+            reason: reasons.join("; "),
+        });
+    }
+    let spend = Account::sum(workload.runs.iter().map(|run| &run.book.account));
+    overlap::settle_workload(&mut findings, &spend);
+    let share = overlap::claimed(&findings) / spend.tally.seconds().max(f64::MIN_POSITIVE);
+    overlap::leave_room(&mut findings, workload.books);
+    findings.shrink_to_fit();
+    let (one_off, part_time) = (workload.is_one_off(), workload.is_part_time());
+    let (key, simulated) = (&job.workload, job.simulated);
+    Ok((Subject { key, name, simulated, job: Some(job), one_off, part_time }, findings, share))
+}
+
 impl<'a> Draft<'a> {
     fn of_jobs(books: &'a Books<'a>, runs: &'a [Run<'a>], policy: &'a Policy) -> Self {
         let mut draft = Self::default();
-        workload::group(books, runs, policy).iter().for_each(|workload| draft.judge(workload));
+        for verdict in parallel::map(&workload::group(books, runs, policy), judge) {
+            match verdict {
+                Ok((about, findings, share)) => {
+                    draft.claimed.insert(about.key, share);
+                    draft.findings.push((about, findings));
+                }
+                Err(none) => draft.abstentions.push(none),
+            }
+        }
         draft
-    }
-
-    fn judge(&mut self, workload: &Workload<'a>) {
-        let (mut findings, mut reasons) = (Vec::new(), Vec::new());
-        for rule in RULES {
-            match rule(workload) {
-                Ok(finding) => findings.push(finding),
-                Err(reason) if reason.is_empty() || reasons.contains(&reason) => {}
-                Err(reason) => reasons.push(reason),
-            }
-        }
-        let (job, name) = (&workload.judged.job, workload.name());
-        if findings.is_empty() {
-            // With no steady state the other rules have nothing to judge, and would only repeat it.
-            if job.steady_seconds == 0.0 {
-                reasons = vec![idle::why_no_steady_state(workload.judged).to_owned()];
-            }
-            let (job_id, reason) = (job.id.clone(), reasons.join("; "));
-            return self.abstentions.push(Abstention { job_id, subject: name, reason });
-        }
-        let spend = Account::sum(workload.runs.iter().map(|run| &run.book.account));
-        overlap::settle_workload(&mut findings, &spend);
-        let share = overlap::claimed(&findings) / spend.tally.seconds().max(f64::MIN_POSITIVE);
-        self.claimed.insert(&job.workload, share);
-        overlap::leave_room(&mut findings, workload.books);
-        let (one_off, part_time) = (workload.is_one_off(), workload.is_part_time());
-        let (key, simulated) = (&job.workload, job.simulated);
-        self.findings
-            .push((Subject { key, name, simulated, job: Some(job), one_off, part_time }, findings));
     }
 
     /// Faults of hardware take their part of what the workloads' own advice leaves.

@@ -62,7 +62,7 @@ pub fn settle_workload(findings: &mut Vec<Finding>, spend: &Account) {
 /// time, in money and in cash, which differ where prices do.
 pub fn keep_within(findings: &mut [&mut Finding], spend: &Account) {
     fn usd(account: &Account) -> f64 {
-        account.priced_cost().and_then(|cost| cost.value).unwrap_or(0.0)
+        account.priced_usd().unwrap_or(0.0)
     }
     let measures: [fn(&Account) -> f64; 3] = [
         |account| account.tally.seconds(),

@@ -24,11 +24,9 @@ impl Unused {
     /// Those of the run's last hours, else those of its whole life.
     pub fn of(run: &Run<'_>) -> Option<Self> {
         let (book, tally) = (run.book, &run.book.account.tally);
-        let fewer = |hour: &Hour| {
-            hour.working_devices < book.working_devices.min(hour.devices) && hour.idle > 0.0
-        };
-        let none = book.course.ending(|hour| fewer(hour) && hour.working_devices == 0);
-        let lately = [none, book.course.ending(fewer)].into_iter().find_map(Self::standing);
+        let fewer = |hour: &Hour| hour.working_devices < book.working_devices;
+        let none = book.course.ending_unused(|hour| fewer(hour) && hour.working_devices == 0);
+        let lately = [none, book.course.ending_unused(fewer)].into_iter().find_map(Self::standing);
         lately.or_else(|| {
             let devices =
                 book.devices.checked_sub(book.working_devices).filter(|unused| *unused > 0)?;

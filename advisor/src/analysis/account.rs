@@ -148,6 +148,11 @@ impl Account {
         Some(figure::ranged(Some(usd), low, high, basis(origin), self.source()))
     }
 
+    /// The value of [`Self::priced_cost`], without its words.
+    pub fn priced_usd(&self) -> Option<f64> {
+        self.cost.map(|cost| cost.usd)
+    }
+
     /// What all of it cost. Absent when any of it has no price.
     pub fn cost(&self) -> Option<Figure> {
         self.priced_cost().filter(|_| self.unpriced_seconds == 0.0)

@@ -1,6 +1,6 @@
 //! Adds up a period's ledgers by job, node and accelerator, and puts prices on them.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 use std::sync::{Arc, OnceLock};
 
 use perstep_config::catalog;
@@ -12,6 +12,7 @@ use super::facts::join_sightings;
 pub use super::job_book::{JobBook, PastRun};
 use super::namesakes;
 use super::stock::{self, Stock};
+use super::tariff::{Rate, Tariff};
 use super::twins::Twins;
 use crate::period::{MINUTE, Period};
 use crate::records::{Condition, JobRecord, NodeHour, NodeRecord};
@@ -25,7 +26,8 @@ pub struct Books<'a> {
     pub period: Period,
     /// When they were opened.
     pub now: i64,
-    pub jobs: BTreeMap<String, JobBook>,
+    /// Boxed, since a map leaves up to half of its room empty.
+    pub jobs: BTreeMap<String, Box<JobBook>>,
     pub nodes: BTreeMap<String, NodeBook>,
     /// By catalog name, else by the driver's name.
     pub accelerators: BTreeMap<String, Account>,
@@ -43,8 +45,6 @@ pub struct Books<'a> {
     pub partial: bool,
     /// For an imported node that is another node's past, the id of that one.
     shown_as: BTreeMap<String, String>,
-    /// [`accelerator_name`] of each model met, since a large fleet would ask a million times.
-    names: HashMap<String, String>,
     stock: OnceLock<Stock>,
 }
 
@@ -63,6 +63,8 @@ pub struct NodeBook {
     pub ended_ms: Option<i64>,
     /// As of its latest ledger. Its jobs share them.
     pub labels: Arc<BTreeMap<String, String>>,
+    /// For those labels.
+    pub tariff: Tariff,
 }
 
 /// The name under which a model is shown.
@@ -117,7 +119,6 @@ impl<'a> Books<'a> {
             other_runs: BTreeMap::new(),
             partial: false,
             hours: BTreeMap::new(),
-            names: HashMap::new(),
             stock: OnceLock::new(),
         };
         let mut pasts = Vec::new();
@@ -166,25 +167,35 @@ impl<'a> Books<'a> {
 
     /// Adds a ledger. A job's ledgers must come in order of hour.
     pub fn add(&mut self, ledger: &NodeHour) {
+        self.enter(ledger, true);
+    }
+
+    /// The same, but that it leaves out the accounts of nodes, accelerators and hours.
+    pub fn add_to_payers(&mut self, ledger: &NodeHour) {
+        self.enter(ledger, false);
+    }
+
+    fn enter(&mut self, ledger: &NodeHour, everywhere: bool) {
         let Some(node) = &ledger.node else { return };
         let id = self.shown_as(&node.id).to_owned();
         let book = self.nodes.entry(id).or_default();
         book.note_use(ledger);
         if *book.labels != node.labels {
-            book.labels = Arc::new(node.labels.clone());
+            (book.labels, book.tariff) = (Arc::new(node.labels.clone()), Tariff::default());
         }
         book.note_conditions(&ledger.conditions);
-        let provider = node.provider.parse().ok();
+        let provider =
+            Some(&node.provider).filter(|it| !it.is_empty()).and_then(|it| it.parse().ok());
         for entry in &ledger.entries {
-            let name = |model: &String| accelerator_name(model).to_owned();
-            let model = &*self.names.entry(entry.model.clone()).or_insert_with_key(name);
-            let price = self.prices.price(Rental {
+            let rental = Rental {
                 model: &entry.model,
                 node_devices: entry.node_devices,
                 provider,
                 labels: &node.labels,
                 at_ms: ledger.start_ms,
-            });
+            };
+            let Rate { name: model, price, .. } = book.tariff.rate(self.prices, rental);
+            let price = *price;
             let payer = if entry.job_id.is_empty() {
                 &mut self.unheld
             } else {
@@ -198,11 +209,13 @@ impl<'a> Books<'a> {
                 &mut job.account
             };
             let Some(tally) = &entry.tally else { continue };
-            let of_model = self.accelerators.entry(model.clone()).or_default();
-            for account in [payer, &mut self.total, &mut book.account, of_model] {
-                account.add(tally, price);
+            payer.add(tally, price);
+            self.total.add(tally, price);
+            if everywhere {
+                book.account.add(tally, price);
+                self.accelerators.entry(model.clone()).or_default().add(tally, price);
+                self.hours.entry(ledger.start_ms).or_default().add_causes(tally, price);
             }
-            self.hours.entry(ledger.start_ms).or_default().add_causes(tally, price);
         }
     }
 }

@@ -10,7 +10,7 @@ use perstep_proto::v1::{Device, Holding, Metric, Roster, Source};
 
 use super::gaps::{self, Split, Trainer};
 use super::rhythm;
-use super::track::{Sample, Track, by_preference, precedence, tracks};
+use super::track::{Sample, Track, Walk, by_preference, precedence, tracks};
 use crate::period::{MINUTE, Period, SECOND};
 use crate::records::{Facts, Joint, Minute, Span};
 
@@ -119,20 +119,20 @@ impl Span {
     }
 
     fn add(&mut self, (quantity, source): (i32, i32), samples: &[Sample], time: Period) {
-        let is = |metric: Metric| quantity == metric as i32;
+        let [is_energy, is_mask] =
+            [Metric::Energy, Metric::ThrottleReasons].map(|metric| quantity == metric as i32);
         let (mut covered, mut sum, mut min, mut max) = (0, 0.0, i64::MAX, 0);
         for sample in samples {
             let ms = sample.time.overlap(time).map_or(0, Period::ms);
-            let rate = if is(Metric::Energy) { 1.0 / sample.time.seconds() } else { 1.0 };
-            let value = sample.value as f64 * rate;
+            let (mut value, mut whole) = (sample.value as f64, sample.value);
+            if is_energy {
+                value *= 1.0 / sample.time.seconds();
+                whole = value as i64;
+            }
             covered += ms;
             sum += value * ms as f64;
-            min = min.min(value as i64);
-            max = if is(Metric::ThrottleReasons) {
-                max | sample.value
-            } else {
-                max.max(value as i64)
-            };
+            min = min.min(whole);
+            max = if is_mask { max | whole } else { max.max(whole) };
         }
         self.quantities.push(quantity);
         self.sources.push(source);
@@ -215,6 +215,14 @@ fn stretches(
 }
 
 fn filled(mut span: Span, tracks: &[((i32, i32), Track)], time: Period) -> Span {
+    for list in [&mut span.quantities, &mut span.sources] {
+        list.reserve_exact(tracks.len());
+    }
+    for list in [&mut span.minima, &mut span.maxima] {
+        list.reserve_exact(tracks.len());
+    }
+    span.covered_ms.reserve_exact(tracks.len());
+    span.means.reserve_exact(tracks.len());
     for (key, track) in tracks {
         let samples = track.within(time);
         // Each quantity comes from one source: the first that has it.
@@ -240,9 +248,10 @@ fn filled(mut span: Span, tracks: &[((i32, i32), Track)], time: Period) -> Span 
 }
 
 fn by_second(shares: &Track, time: Period) -> Vec<u8> {
+    let mut walk = shares.walk(time.from);
     let code = |second: Period| {
         let (mut covered, mut sum) = (0, 0);
-        for sample in shares.within(second) {
+        for sample in walk.within(second) {
             let ms = sample.time.overlap(second).map_or(0, Period::ms);
             covered += ms;
             sum += sample.value * ms;
@@ -259,8 +268,8 @@ fn by_second(shares: &Track, time: Period) -> Vec<u8> {
 /// GPU lowers its clock.
 fn tensor_clock(tracks: &BTreeMap<(i32, i32), Track>) -> Vec<((i32, i32), Track)> {
     let clocks = by_preference(tracks, Metric::SmClock);
-    let product = |sample: &Sample| {
-        let mut meanwhile = clocks.iter().map(|(_, clock)| clock.within(sample.time));
+    let product = |clocks: &mut [Walk<'_>], sample: &Sample| {
+        let mut meanwhile = clocks.iter_mut().map(|clock| clock.within(sample.time));
         let (mut ms, mut sum) = (0, 0);
         // An exporter's sample spans many of the driver's.
         for clock in meanwhile.find(|samples| !samples.is_empty())? {
@@ -270,7 +279,10 @@ fn tensor_clock(tracks: &BTreeMap<(i32, i32), Track>) -> Vec<((i32, i32), Track)
         Some(Sample { value: (sample.value * sum).checked_div(ms)?, ..*sample })
     };
     let joint = |(source, tensor): (i32, &Track)| {
-        ((Joint::TensorClock as i32, source), Track(tensor.0.iter().filter_map(product).collect()))
+        let mut clocks = Vec::from_iter(clocks.iter().map(|(_, clock)| clock.walk(i64::MIN)));
+        let mut samples = Vec::with_capacity(tensor.0.len());
+        samples.extend(tensor.0.iter().filter_map(|sample| product(&mut clocks, sample)));
+        ((Joint::TensorClock as i32, source), Track(samples))
     };
     by_preference(tracks, Metric::TensorActive).into_iter().map(joint).collect()
 }

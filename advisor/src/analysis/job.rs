@@ -8,6 +8,7 @@ use super::jobs::Jobs;
 use super::unknowns::{blame_history, unknowns};
 use super::utilization::real_utilization;
 use super::{loader, ranks, rhythm, serving, steps};
+use crate::parallel;
 use crate::period::timestamp;
 use crate::records::JobRecord;
 
@@ -18,15 +19,19 @@ pub struct Run<'a> {
     pub record: &'a JobRecord,
 }
 
-/// The jobs in the books, the costliest first. Those without a price follow, by device time.
-pub fn costliest<'a>(books: &'a Books<'_>, records: &'a Jobs) -> Vec<(&'a JobBook, &'a JobRecord)> {
-    let sized = |(id, book): (&String, &'a JobBook)| {
-        let size = (book.account.usd().unwrap_or(0.0), book.account.tally.seconds());
-        Some((size, (book, records.get(id)?)))
-    };
-    let mut jobs = Vec::from_iter(books.jobs.iter().filter_map(sized));
+/// The jobs in the books with their ids, the costliest first. Those without a price follow, by
+/// device time.
+pub fn by_cost<'a>(books: &'a Books<'_>) -> impl Iterator<Item = (&'a str, &'a JobBook)> {
+    let size = |book: &JobBook| (book.account.usd().unwrap_or(0.0), book.account.tally.seconds());
+    let sized = books.jobs.iter().map(|(id, book)| (size(book), (id.as_str(), &**book)));
+    let mut jobs = Vec::from_iter(sized);
     jobs.sort_by(|(a, _), (b, _)| b.0.total_cmp(&a.0).then(b.1.total_cmp(&a.1)));
-    jobs.into_iter().map(|(_, job)| job).collect()
+    jobs.into_iter().map(|(_, job)| job)
+}
+
+/// Those of them that have a record.
+pub fn costliest<'a>(books: &'a Books<'_>, records: &'a Jobs) -> Vec<(&'a JobBook, &'a JobRecord)> {
+    by_cost(books).filter_map(|(id, book)| Some((book, records.get(id)?))).collect()
 }
 
 /// In the order of [`costliest`].
@@ -37,8 +42,8 @@ pub fn runs<'a>(books: &'a Books<'_>, records: &'a Jobs) -> Vec<Run<'a>> {
 
 /// The same without `Job::ranks`, which would be a third of their memory.
 pub fn brief_runs<'a>(books: &'a Books<'_>, records: &'a Jobs) -> Vec<Run<'a>> {
-    let run = |(book, record)| Run { job: brief(book, record), book, record };
-    costliest(books, records).into_iter().map(run).collect()
+    let jobs = costliest(books, records);
+    parallel::map(&jobs, |&(book, record)| Run { job: brief(book, record), book, record })
 }
 
 pub fn describe(book: &JobBook, record: &JobRecord) -> Job {

@@ -37,6 +37,7 @@ mod silences;
 pub mod steps;
 pub mod stock;
 mod tally;
+mod tariff;
 pub mod timeline;
 pub mod track;
 pub mod twins;

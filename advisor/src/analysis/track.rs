@@ -1,6 +1,6 @@
 //! One metric of one device as a run of samples that never overlap.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use perstep_proto::v1::{Frame, Metric, Source};
 
@@ -17,7 +17,23 @@ pub struct Sample {
 #[derive(Debug, Default)]
 pub struct Track(pub Vec<Sample>);
 
+/// The rest of a track, for periods that are asked about in order.
+pub struct Walk<'a>(&'a [Sample]);
+
+impl<'a> Walk<'a> {
+    /// What [`Track::within`] gives, without a search.
+    pub fn within(&mut self, period: Period) -> &'a [Sample] {
+        let over = self.0.iter().take_while(|sample| sample.time.to <= period.from).count();
+        self.0 = &self.0[over..];
+        &self.0[..self.0.iter().take_while(|sample| sample.time.from < period.to).count()]
+    }
+}
+
 impl Track {
+    pub fn walk(&self, from_ms: i64) -> Walk<'_> {
+        Walk(self.within(Period::new(from_ms, i64::MAX)))
+    }
+
     /// The samples that share any time with `period`.
     pub fn within(&self, period: Period) -> &[Sample] {
         let first = self.0.partition_point(|sample| sample.time.to <= period.from);
@@ -44,22 +60,29 @@ impl Track {
 /// A device's tracks by metric and source. Impossible values are left out.
 pub fn tracks(frames: &[Frame], device: u32) -> BTreeMap<(i32, i32), Track> {
     let mut tracks: BTreeMap<(i32, i32), Track> = BTreeMap::new();
+    let (mut times, mut tangled) = (Vec::new(), BTreeSet::new());
     for frame in frames.iter().filter(|frame| frame.device == device) {
+        let rows = frame.end_ms.iter().zip(&frame.interval_ms);
+        times.clear();
+        times.extend(rows.map(|(end, interval)| Period::new(end - i64::from(*interval), *end)));
+        let apart = times.is_sorted_by(|a, b| a.to <= b.from) && times.iter().all(|it| it.ms() > 0);
         for column in &frame.columns {
+            let key = (column.metric, frame.source);
+            let Track(samples) = tracks.entry(key).or_default();
+            if !(apart && samples.is_empty()) {
+                tangled.insert(key);
+            }
+            let rows = times.iter().zip(&column.values);
+            samples.extend(rows.map(|(&time, &value)| Sample { time, value }));
             let possible = column.metric().possible();
-            let rows = frame.end_ms.iter().zip(&frame.interval_ms).zip(&column.values);
-            let samples = rows.filter(|(_, value)| possible.contains(value)).map(
-                |((end, interval), value)| Sample {
-                    time: Period::new(end - i64::from(*interval), *end),
-                    value: *value,
-                },
-            );
-            let track = tracks.entry((column.metric, frame.source)).or_default();
-            track.0.reserve(column.values.len());
-            track.0.extend(samples);
+            if !column.values.iter().all(|value| possible.contains(value)) {
+                samples.retain(|sample| possible.contains(&sample.value));
+            }
         }
     }
-    tracks.values_mut().for_each(Track::untangle);
+    for key in tangled {
+        tracks.entry(key).and_modify(Track::untangle);
+    }
     tracks
 }
 

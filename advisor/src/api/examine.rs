@@ -5,15 +5,17 @@ use std::collections::BTreeSet;
 use perstep_proto::v1::Outcome;
 use tonic::Status;
 
+use super::memory::TRAIL;
 use super::queries::{Queries, internal};
 use crate::advice::{self, Advice};
 use crate::analysis::books::Books;
 use crate::analysis::job::{self, Run};
 use crate::analysis::jobs::Jobs;
-use crate::decisions::Sorted;
-use crate::outcomes::{self, Week};
+use crate::decisions::{Decisions, Sorted};
+use crate::outcomes::{Bearing, Week};
+use crate::parallel;
 use crate::period::{HOUR, MINUTE, Period, WEEK};
-use crate::records::JobRecord;
+use crate::records::{JobRecord, Trail};
 use crate::summariser::job_records;
 
 /// Earlier runs are loaded so many at a time, since a year has millions.
@@ -78,7 +80,22 @@ impl Queries {
     /// The advice for these books, less what people have hidden or already done. Every list and
     /// total of savings starts here or at [`Self::examine`].
     pub fn advice_in_force(&self, books: &mut Books<'_>) -> Result<Sorted, Status> {
-        self.advise(books, |_, _, runs, all| Ok(self.decisions()?.sort(all, runs, self.now_ms)))
+        self.advise(books, |_, _, runs, all| Ok(self.changed()?.sort(all, runs, self.now_ms)))
+    }
+
+    /// The decisions, with the trails that have a change. No others hide advice.
+    fn changed(&self) -> Result<Decisions, Status> {
+        let trails = self.stored_if(TRAIL, |_, trail: &Trail| !trail.changes.is_empty())?;
+        Ok(Decisions { trails, ..self.without_trails()? })
+    }
+
+    /// The same, and every outcome as of this week.
+    fn outcomes_after(&self, week: &Week<'_>) -> Result<(Decisions, Vec<Outcome>), Status> {
+        let mut known = self.without_trails()?;
+        let bearing = Bearing::new(week, &known);
+        known.trails = self.stored_if(TRAIL, |key, trail| bearing.includes(key, trail))?;
+        let outcomes = bearing.outcomes(&mut known);
+        Ok((known, outcomes))
     }
 
     /// Looks at the last 7 days with all their advice, hidden or not.
@@ -91,15 +108,23 @@ impl Queries {
 
     /// Every outcome. It judges the latest runs too, and stores nothing.
     pub(super) fn all_outcomes(&self) -> Result<Vec<Outcome>, Status> {
-        let mut known = self.decisions()?;
-        known.trails = self.with_week(|week| outcomes::review_in_place(week, &mut known))?;
-        Ok(outcomes::list(&known))
+        self.with_week(|week| Ok(self.outcomes_after(week)?.1))?
     }
 
     pub fn examine<T>(
         &self,
         period: Period,
         look: impl FnOnce(Examined<'_>) -> Result<T, Status>,
+    ) -> Result<T, Status> {
+        self.examine_beside(period, || Ok(()), |(), examined| look(examined))
+    }
+
+    /// The same, with other work done while the books are read.
+    pub(super) fn examine_beside<E: Send, T>(
+        &self,
+        period: Period,
+        meanwhile: impl Fn() -> Result<E, Status> + Sync,
+        look: impl FnOnce(E, Examined<'_>) -> Result<T, Status>,
     ) -> Result<T, Status> {
         // Outcomes rest on the last 7 days. So does a weekly report that has just fallen due, but
         // for the minutes since. For another period they come first, so as not to hold two books.
@@ -109,15 +134,16 @@ impl Queries {
             && hours.to <= last_week.to
             && self.now_ms - hours.to <= JUST_DUE;
         let apart = (!same).then(|| self.all_outcomes()).transpose()?;
-        self.advise(&mut self.books(period, None)?, |books, records, runs, all| {
-            let mut known = self.decisions()?;
+        let (early, books) = parallel::join(meanwhile, || self.books(period, None));
+        let early = early?;
+        self.advise(&mut books?, |books, records, runs, all| {
             let week = Week { books, runs, advice: &all.recommendations, now_ms: self.now_ms };
-            let trails = apart.is_none().then(|| outcomes::review_in_place(&week, &mut known));
+            let (known, outcomes) = match apart {
+                Some(outcomes) => (self.changed()?, outcomes),
+                None => self.outcomes_after(&week)?,
+            };
             let advice = known.sort(all, runs, self.now_ms);
-            known.trails = trails.unwrap_or_default();
-            let outcomes = apart.unwrap_or_else(|| outcomes::list(&known));
-            drop(known);
-            look(Examined { books, records, runs, advice, outcomes })
+            look(early, Examined { books, records, runs, advice, outcomes })
         })
     }
 }

@@ -2,7 +2,7 @@
 //!
 //! A page is given once. One that is not here, for whatever reason, is worked out afresh.
 
-use std::any::TypeId;
+use std::any::{Any, TypeId};
 use std::collections::{HashMap, VecDeque};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
@@ -15,6 +15,9 @@ use super::AT_ONCE;
 
 /// Long enough for a client to read a large fleet's list to its end.
 const KEPT_FOR: Duration = Duration::from_secs(60);
+
+/// A longer list is kept encoded, which takes a third of the memory and three times the work.
+const MOST_PLAIN_PAGES: usize = 8;
 
 /// A request for one page of a list.
 pub trait Paged: Message + Clone + 'static {
@@ -40,8 +43,8 @@ impl Paged for ListRecommendationsRequest {
     }
 }
 
-/// Encoded pages, by the type and the encoding of the request for each.
-type List = HashMap<(TypeId, Vec<u8>), Vec<u8>>;
+/// Pages or their bytes, by the type and the encoding of the request for each.
+type List = HashMap<(TypeId, Vec<u8>), Box<dyn Any + Send>>;
 
 #[derive(Default)]
 pub struct Later {
@@ -57,17 +60,21 @@ impl Later {
     pub fn take<R: Paged>(&self, request: &R) -> Option<R::Page> {
         let key = (TypeId::of::<R>(), request.encode_to_vec());
         let page = self.lists().iter_mut().find_map(|(_, list)| list.remove(&key))?;
-        R::Page::decode(&page[..]).ok()
+        match page.downcast() {
+            Ok(plain) => Some(*plain),
+            Err(other) => R::Page::decode(&other.downcast_ref::<Vec<u8>>()?[..]).ok(),
+        }
     }
 
     /// Gives the first of `pages`, which answers `request`, and keeps the rest.
     pub fn keep<R: Paged>(self: &Arc<Self>, request: &R, pages: Vec<R::Page>) -> R::Page {
-        let mut pages = pages.into_iter();
+        let (plain, mut pages) = (pages.len() <= MOST_PLAIN_PAGES, pages.into_iter());
         let (first, mut list) = (pages.next().unwrap_or_default(), List::new());
         let mut next = request.after(&first);
         for page in pages {
-            list.insert((TypeId::of::<R>(), next.encode_to_vec()), page.encode_to_vec());
+            let key = (TypeId::of::<R>(), next.encode_to_vec());
             next = request.after(&page);
+            list.insert(key, if plain { Box::new(page) } else { Box::new(page.encode_to_vec()) });
         }
         if !list.is_empty() {
             let (mut lists, later) = (self.lists(), self.clone());
@@ -90,11 +97,24 @@ mod tests {
     use super::*;
 
     fn pages(name: &str) -> Vec<ListJobsResponse> {
+        so_many(name, 3)
+    }
+
+    fn so_many(name: &str, count: usize) -> Vec<ListJobsResponse> {
         let page = |at| ListJobsResponse {
             jobs: vec![Job { id: format!("{name}{at}"), ..Job::default() }],
-            next_page_token: (at < 2).then(|| format!("{name}{at}")),
+            next_page_token: (at + 1 < count).then(|| format!("{name}{at}")),
         };
-        (0..3).map(page).collect()
+        (0..count).map(page).collect()
+    }
+
+    #[tokio::test]
+    async fn a_long_list_comes_back_whole() {
+        let (later, request) = (Arc::<Later>::default(), ListJobsRequest::default());
+        let all = so_many("long", MOST_PLAIN_PAGES + 1);
+        let first = later.keep(&request, all.clone());
+        let pages = std::iter::successors(Some(first), |page| later.take(&request.after(page)));
+        assert_eq!(Vec::from_iter(pages), all);
     }
 
     #[tokio::test]

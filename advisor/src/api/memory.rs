@@ -27,10 +27,19 @@ pub(super) const OUTCOMES_PERIOD: i64 = 90 * DAY;
 impl Queries {
     /// The documents under a prefix, by the rest of their names.
     fn stored<M: Message + Default>(&self, prefix: &str) -> Result<BTreeMap<String, M>, Status> {
+        self.stored_if(prefix, |_, _| true)
+    }
+
+    pub(super) fn stored_if<M: Message + Default>(
+        &self,
+        prefix: &str,
+        wanted: impl Fn(&str, &M) -> bool,
+    ) -> Result<BTreeMap<String, M>, Status> {
         let mut found = BTreeMap::new();
         let mut keep = |name: &str, body: Vec<u8>| {
             let record = M::decode(&body[..]).with_context(|| format!("cannot decode {name}"))?;
-            found.insert(name[prefix.len()..].to_owned(), record);
+            let key = &name[prefix.len()..];
+            found.extend(wanted(key, &record).then(|| (key.to_owned(), record)));
             Ok(())
         };
         self.store.documents(prefix, &mut keep).map_err(internal)?;
@@ -41,7 +50,7 @@ impl Queries {
         self.store.put_documents(&[(name, record.map(Message::encode_to_vec))]).map_err(internal)
     }
 
-    fn without_trails(&self) -> Result<Decisions, Status> {
+    pub(super) fn without_trails(&self) -> Result<Decisions, Status> {
         let exemptions = self.stored::<Exemption>(EXEMPTION)?.into_values();
         Ok(Decisions {
             decided: self.stored(DECISION)?,

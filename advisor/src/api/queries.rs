@@ -10,10 +10,11 @@ use tonic::Status;
 use super::paging::Page;
 use super::series;
 use super::workload::week_of;
-use crate::analysis::books::Books;
+use crate::analysis::books::{Books, JobBook};
 use crate::analysis::jobs::Jobs;
 use crate::analysis::{fleet, job, namesakes};
 use crate::decisions::Sorted;
+use crate::parallel;
 use crate::period::{DAY, HOUR, Period, WEEK, millis};
 use crate::records::{JobRecord, NodeRecord};
 use crate::store::{Detail, Store};
@@ -90,6 +91,15 @@ impl Queries {
         Ok(books)
     }
 
+    /// Books that are good for the jobs and the total alone.
+    pub fn job_books(&self, period: Period, needed: Detail) -> Result<Books<'_>, Status> {
+        let mut books = self.open_books(period)?;
+        self.store
+            .fleet_ledgers(books.period, needed, &mut |it| books.add_to_payers(it))
+            .map_err(internal)?;
+        Ok(books)
+    }
+
     pub fn records(&self, books: &Books<'_>) -> Result<Jobs, Status> {
         job_records(&*self.store, books.jobs.keys()).map_err(internal)
     }
@@ -129,15 +139,18 @@ impl Queries {
         &self,
         request: ListJobsRequest,
     ) -> Result<Vec<ListJobsResponse>, Status> {
-        let (books, page) =
-            self.listing(request.period, request.page_size, &request.page_token, Detail::Ranks)?;
+        let page = Page::parse(request.page_size, &request.page_token, self.now_ms)?;
+        let books = self.job_books(period(request.period, page.now_ms, WEEK)?, Detail::Ranks)?;
         let records = self.records(&books)?;
-        let brief = |(book, record)| Job { aliases: Vec::new(), ..job::brief(book, record) };
         let pages = page.cut_all(job::costliest(&books, &records), |(_, record)| record.id.clone());
-        let describe = |(jobs, next_page_token): (Vec<_>, _)| ListJobsResponse {
-            jobs: jobs.into_iter().map(brief).collect(),
-            next_page_token,
-        };
+        let describe =
+            |(jobs, next_page_token): (Vec<(&JobBook, &JobRecord)>, _)| ListJobsResponse {
+                jobs: parallel::map(&jobs, |&(book, record)| Job {
+                    aliases: Vec::new(),
+                    ..job::brief(book, record)
+                }),
+                next_page_token,
+            };
         Ok(pages.into_iter().map(describe).collect())
     }
 

@@ -6,6 +6,7 @@ use tonic::Status;
 use super::examine::Examined;
 use super::memory::{OUTCOMES_PERIOD, within};
 use super::queries::{Queries, period};
+use crate::analysis::jobs::Jobs;
 use crate::period::{HOUR, Period, WEEK, floor};
 use crate::report::{self, Previous, Sources};
 use crate::store::Detail;
@@ -42,12 +43,15 @@ impl Queries {
         }
 
         let hours @ Period { from, to } = period.widened(HOUR);
-        let previous = {
+        let previous = || {
             let before = Period::new((from - hours.ms()).max(0), from);
-            let books = self.fleet_books(before, Detail::Sums)?;
-            Previous::of(&books, &self.records(&books)?, teams)
+            let books = self.job_books(before, Detail::Sums)?;
+            let of_teams = teams.iter().any(Option::is_some);
+            let records = if of_teams { self.records(&books)? } else { Jobs::default() };
+            Ok(Previous::of(&books, &records, teams))
         };
-        self.examine(period, |Examined { books, runs, advice, outcomes, .. }| {
+        self.examine_beside(period, previous, |previous, examined| {
+            let Examined { books, runs, advice, outcomes, .. } = examined;
             let (advice, outcomes) =
                 (&advice, &within(Period::new(to - OUTCOMES_PERIOD, to), outcomes));
             let make = |(team, previous): (&Option<&Team>, _)| {

@@ -1,5 +1,6 @@
 //! Decides what becomes of each request, and counts and logs what is turned away.
 
+use std::cell::Cell;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
@@ -7,7 +8,6 @@ use perstep_agent::clock::wall_ms;
 use perstep_proto::limits::MAX_NAME_BYTES;
 use perstep_proto::transport::MAX_BATCH_BYTES;
 use perstep_proto::v1::{AgentHealth, Batch, PushRequest, PushResponse};
-use prost::Message;
 use tonic::Status;
 
 use super::check::check;
@@ -17,9 +17,25 @@ use super::quota::Quota;
 use super::sift::sift;
 use crate::analysis::facts;
 use crate::metrics::Intake;
+use crate::store::Encoded;
+use crate::wire::Spare;
 
 /// The least time between two lines of one kind in the log.
 pub const LOG_REST: Duration = Duration::from_secs(10);
+
+/// A thread's memory for decoding only grows, so it is let go after this many bytes of requests.
+const RENEWED_AFTER: usize = 1 << 20;
+
+#[derive(Default)]
+struct Decoded {
+    request: PushRequest,
+    spare: Spare,
+    bytes_taken: usize,
+}
+
+thread_local! {
+    static DECODED: Cell<Decoded> = Cell::default();
+}
 
 /// Lets a line into the log now and then.
 #[derive(Default)]
@@ -56,24 +72,31 @@ impl Door {
         bytes: &[u8],
         length: usize,
         clock: impl FnOnce(&Batch, Option<AgentHealth>) -> Result<i64, Status>,
-    ) -> Result<(PushResponse, Option<Batch>), Status> {
+    ) -> Result<(PushResponse, Option<Encoded>), Status> {
+        let mut decoded = DECODED.take();
+        let Decoded { request, spare, bytes_taken } = &mut decoded;
         let outline = Outline::of(bytes, bytes.len() == length);
-        let request = match length > LARGEST_REQUEST {
+        let read = match length > LARGEST_REQUEST {
             true => {
                 Err(format!("the batch has {length} bytes, over the limit of {MAX_BATCH_BYTES}"))
             }
-            false => {
-                outline.check().and_then(|()| PushRequest::decode(bytes).map_err(|e| e.to_string()))
-            }
+            false => outline
+                .check()
+                .and_then(|()| spare.refill_request(request, bytes).map_err(|e| e.to_string())),
         };
-        let outcome = match request {
-            Ok(PushRequest { batch, health }) => {
-                let batch = batch.unwrap_or_default().clipped();
-                let now_ms = clock(&batch, health)?;
-                self.take(batch, health, now_ms)
+        let outcome = match read {
+            Ok(()) => {
+                let batch = request.batch.take().unwrap_or_default().clipped();
+                let (batch, health) = (request.batch.insert(batch), request.health);
+                let now_ms = clock(batch, health)?;
+                self.take(batch, health, now_ms).map(|()| Encoded::from(&*batch))
             }
             Err(refusal) => Err(refusal),
         };
+        *bytes_taken += bytes.len();
+        if *bytes_taken < RENEWED_AFTER {
+            DECODED.set(decoded);
+        }
         if let Err(refusal) = &outcome {
             self.intake.refused();
             if self.refusals.is_due() {
@@ -89,15 +112,15 @@ impl Door {
 
     fn take(
         &self,
-        mut batch: Batch,
+        batch: &mut Batch,
         health: Option<AgentHealth>,
         now_ms: i64,
-    ) -> Result<Batch, String> {
-        check(&batch, now_ms)?;
-        self.quota.lock().unwrap_or_else(PoisonError::into_inner).take(&batch)?;
-        let rejected = sift(&mut batch);
+    ) -> Result<(), String> {
+        check(batch, now_ms)?;
+        self.quota.lock().unwrap_or_else(PoisonError::into_inner).take(batch)?;
+        let rejected = sift(batch);
         if rejected.count > 0 {
-            let (node, count, example) = (facts::node_id(&batch), rejected.count, rejected.example);
+            let (node, count, example) = (facts::node_id(batch), rejected.count, rejected.example);
             self.intake.rejected(node, count);
             if self.rejections.is_due() {
                 tracing::warn!(
@@ -105,7 +128,7 @@ impl Door {
                 );
             }
         }
-        self.intake.heard(&batch, health, wall_ms());
-        Ok(batch)
+        self.intake.heard(batch, health, wall_ms());
+        Ok(())
     }
 }

@@ -51,7 +51,7 @@ const MOST_STREAMS: usize = 20_000;
 /// A sync costs more than a batch does. With this many streams, several batches come within
 /// [`SYNC_EVERY`], so the writer waits for them. With fewer, it answers each at once.
 const MANY_STREAMS: usize = 256;
-const SYNC_EVERY: Duration = Duration::from_millis(40);
+const SYNC_EVERY: Duration = Duration::from_millis(70);
 /// An insert into a shared database costs far more than a sync. Each stream lengthens the time
 /// between two by this much, up to the second that ClickHouse asks for.
 const INSERT_PAUSE: Duration = Duration::from_millis(20);
@@ -133,7 +133,6 @@ impl Ingest {
             let (response, batch) =
                 self.door.admit(&bytes, length, |batch, health| self.time.admit(batch, health))?;
             drop(bytes);
-            let batch = batch.map(|batch| Encoded::from(&batch));
             let stored = if let Some(batch) = batch {
                 let (answer, stored) = oneshot::channel();
                 self.writer.send((batch, (answer, room))).await.map_err(|_| gone())?;

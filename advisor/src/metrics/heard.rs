@@ -46,36 +46,35 @@ pub struct Newest {
 #[derive(Clone, Default)]
 pub struct Readings {
     pub device: Device,
-    /// When it was taken, and its value in the natural unit.
-    latest: BTreeMap<Metric, (i64, f64)>,
+    /// By the number of its metric: when it was taken, and its stored value.
+    latest: Vec<Option<(i64, i64)>>,
     /// Of energy and traffic, over the batches that came live.
     totals: BTreeMap<Metric, f64>,
 }
 
 impl Readings {
     pub fn latest(&self, metric: Metric, now_ms: i64) -> Option<f64> {
-        self.latest.get(&metric).filter(|(taken, _)| now_ms - taken <= FRESH).map(|read| read.1)
+        let (taken_ms, stored) = (*self.latest.get(metric as usize)?)?;
+        (now_ms - taken_ms <= FRESH).then(|| metric.decode(stored as f64))
     }
 
     pub fn total(&self, metric: Metric, now_ms: i64) -> Option<f64> {
         self.latest(metric, now_ms).and(self.totals.get(&metric).copied())
     }
 
-    /// `ours` moves a time to the advisor's clock.
-    fn add(&mut self, frame: &Frame, column: &Column, ours: impl Fn(i64) -> i64) {
+    /// `taken_ms` is the time of the frame's last row.
+    fn add(&mut self, frame: &Frame, column: &Column, taken_ms: i64) {
         use Metric::*;
-        let (metric, possible) = (column.metric(), column.metric().possible());
-        let rows = || {
-            let rows = frame.end_ms.iter().zip(&frame.interval_ms).zip(&column.values);
-            let rows = rows.filter(|(_, stored)| possible.contains(*stored));
-            rows.map(|(time, stored)| (time, metric.decode(*stored as f64)))
-        };
-        let Some(((end_ms, _), value)) = rows().next_back() else { return };
-        self.latest.insert(metric, (ours(*end_ms), value));
+        let (metric, Some(last)) = (column.metric(), column.values.last()) else { return };
+        if self.latest.len() <= metric as usize {
+            self.latest.resize(metric as usize + 1, None);
+        }
+        self.latest[metric as usize] = Some((taken_ms, *last));
+        let values = column.values.iter().map(|stored| metric.decode(*stored as f64));
         let amount: f64 = match metric {
-            Energy => rows().map(|(_, joules)| joules).sum(),
+            Energy => values.sum(),
             PcieTx | PcieRx | NvlinkTx | NvlinkRx => {
-                rows().map(|((_, interval_ms), rate)| rate * f64::from(*interval_ms) / 1e3).sum()
+                values.zip(&frame.interval_ms).map(|(rate, ms)| rate * f64::from(*ms) / 1e3).sum()
             }
             _ => return,
         };
@@ -98,7 +97,7 @@ impl Node {
         self.newest.as_ref().is_some_and(|newest| now_ms - newest.taken_ms <= FRESH)
     }
 
-    /// Takes in a checked batch, which may be old or a repeat.
+    /// Takes in a checked and sifted batch, which may be old or a repeat.
     pub fn hear(&mut self, batch: &Batch, health: Option<AgentHealth>, now_ms: i64) {
         let Some(roster) = &batch.roster else { return };
         (self.last_seen_ms, self.health) = (now_ms, health);
@@ -148,8 +147,11 @@ impl Node {
         frames.sort_by_key(|frame| frame.end_ms.last());
         for frame in frames {
             let id = &roster.devices[frame.device as usize].id;
-            let Some(readings) = self.devices.get_mut(id) else { continue };
-            frame.columns.iter().for_each(|column| readings.add(frame, column, ours));
+            let Some((readings, end_ms)) = self.devices.get_mut(id).zip(frame.end_ms.last()) else {
+                continue;
+            };
+            let taken_ms = ours(*end_ms);
+            frame.columns.iter().for_each(|column| readings.add(frame, column, taken_ms));
         }
     }
 

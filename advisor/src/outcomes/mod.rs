@@ -6,6 +6,7 @@
 //! Nothing is counted twice. Advice that one run shows together shares one saving, and that run is
 //! the baseline for the rest. A change whose fault comes back stops counting.
 
+mod bearing;
 mod node;
 mod saving;
 mod signs;
@@ -17,6 +18,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use perstep_proto::stable_id;
 use perstep_proto::v1::{Basis, Figure, Outcome, Progress, Recommendation, State};
 
+pub use self::bearing::Bearing;
 use self::signs::Verdict;
 use crate::analysis::books::Books;
 use crate::analysis::figure;
@@ -56,15 +58,6 @@ pub fn trail_key(advice: &Recommendation) -> String {
 /// The trails as they stand after this week.
 pub fn review(week: &Week<'_>, known: &Decisions) -> BTreeMap<String, Trail> {
     move_on(week, known, known.trails.clone())
-}
-
-/// [`review`] without a copy of the trails. It leaves in `known` only those that have a change,
-/// which are all that [`Decisions::sort`] needs.
-pub fn review_in_place(week: &Week<'_>, known: &mut Decisions) -> BTreeMap<String, Trail> {
-    let trails = std::mem::take(&mut known.trails);
-    let changed = trails.iter().filter(|(_, trail)| !trail.changes.is_empty());
-    known.trails = changed.map(|(key, trail)| (key.clone(), trail.clone())).collect();
-    move_on(week, known, trails)
 }
 
 fn move_on(

@@ -58,7 +58,9 @@ impl Advisor {
         self.queries.store.append(&batches).unwrap();
         Summariser::new(self.queries.store.clone()).catch_up().unwrap();
         self.queries.now_ms = at(machine.seconds);
+        let foreseen = self.outcomes();
         self.queries.review().unwrap();
+        assert_eq!(self.outcomes(), foreseen, "a query judges the latest runs as a review does");
         self
     }
 

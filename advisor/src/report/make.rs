@@ -14,8 +14,8 @@ use crate::analysis::books::Books;
 use crate::analysis::job::Run;
 use crate::analysis::pricing;
 use crate::decisions::Sorted;
-use crate::outcomes;
 use crate::period::{Period, millis, timestamp};
+use crate::{outcomes, parallel};
 
 /// How long the lists are. A mail must stay under the 102 kB at which Gmail cuts it off.
 pub const LISTED: usize = 10;
@@ -44,7 +44,7 @@ pub fn make(sources: &Sources<'_>, team: Option<&Team>, zone: &TimeZone) -> Repo
     let books = sources.books;
     let (part, policy) = (Part::new(books, sources.runs, team), Policy::default());
     let workloads = workload::group(books, part.runs.iter().copied(), &policy);
-    let mut spends: Vec<WorkloadSpend> = workloads.iter().map(workload_spend).collect();
+    let mut spends: Vec<WorkloadSpend> = parallel::map(&workloads, workload_spend);
     spends.sort_by(|a, b| match (&a.usage, &b.usage) {
         (Some(a), Some(b)) => by_cost(a, b),
         _ => std::cmp::Ordering::Equal,
@@ -63,7 +63,7 @@ pub fn make(sources: &Sources<'_>, team: Option<&Team>, zone: &TimeZone) -> Repo
         local_start: local(from),
         local_end: local(if books.now > from { to.min(books.now) } else { to }),
         team: team.cloned(),
-        simulated: part.nodes().iter().flat_map(|it| &it.record.info).any(|it| it.simulated),
+        simulated: part.nodes.iter().flat_map(|it| &it.record.info).any(|it| it.simulated),
         total: Some(part.spend()),
         no_previous_reason: previous.as_ref().err().map(|reason| (*reason).to_owned()),
         previous: previous.ok(),

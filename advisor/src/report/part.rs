@@ -6,7 +6,7 @@ use perstep_proto::v1::{Basis, Cause, Coverage, Figure, Grouping, Spend, Team, U
 
 use crate::analysis::account::Account;
 use crate::analysis::books::{Books, JobBook, NodeBook};
-use crate::analysis::job::Run;
+use crate::analysis::job::{self, Run};
 use crate::analysis::jobs::Jobs;
 use crate::analysis::utilization::real_utilization;
 use crate::analysis::{figure, fleet};
@@ -22,8 +22,10 @@ pub struct Part<'a> {
     pub team: Option<&'a Team>,
     /// The costliest first.
     pub runs: Vec<&'a Run<'a>>,
-    /// The same without their figures.
-    jobs: Vec<(&'a JobBook, &'a JobRecord)>,
+    /// Their books.
+    jobs: Vec<&'a JobBook>,
+    /// Those that a team's jobs had, or all.
+    pub nodes: Vec<&'a NodeBook>,
     pub total: Account,
 }
 
@@ -81,22 +83,29 @@ impl<'a> Part<'a> {
         mut jobs: Vec<(&'a JobBook, &'a JobRecord)>,
         team: Option<&'a Team>,
     ) -> Self {
+        if team.is_none() {
+            return Self::whole(books, jobs.into_iter().map(|(book, _)| book).collect());
+        }
         jobs.retain(|(_, job)| has(team, job));
-        let total = match team {
-            Some(_) => Account::sum(jobs.iter().map(|(book, _)| &book.account)),
-            None => books.total.clone(),
-        };
-        Self { books, team, runs: Vec::new(), jobs, total }
+        let used: BTreeSet<_> = jobs.iter().flat_map(|(_, job)| job.nodes.keys()).collect();
+        let nodes = used.into_iter().filter_map(|id| books.nodes.get(id)).collect();
+        let jobs = Vec::from_iter(jobs.into_iter().map(|(book, _)| book));
+        let total = Account::sum(jobs.iter().map(|book| &book.account));
+        Self { books, team, runs: Vec::new(), jobs, nodes, total }
+    }
+
+    /// The same for the whole fleet.
+    pub fn without_records(books: &'a Books<'a>) -> Self {
+        Self::whole(books, job::by_cost(books).map(|(_, book)| book).collect())
+    }
+
+    fn whole(books: &'a Books<'a>, jobs: Vec<&'a JobBook>) -> Self {
+        let (nodes, total) = (books.nodes.values().collect(), books.total.clone());
+        Self { books, team: None, runs: Vec::new(), jobs, nodes, total }
     }
 
     pub fn owns(&self, user: &Option<String>, account: &Option<String>) -> bool {
         belongs(self.team, user.as_ref(), account.as_ref())
-    }
-
-    pub fn nodes(&self) -> Vec<&'a NodeBook> {
-        let used: BTreeSet<_> = self.jobs.iter().flat_map(|(_, job)| job.nodes.keys()).collect();
-        let ours = |(id, _): &(&String, _)| self.team.is_none() || used.contains(id);
-        self.books.nodes.iter().filter(ours).map(|(_, node)| node).collect()
     }
 
     pub fn by_accelerator(&self) -> BTreeMap<String, Account> {
@@ -122,7 +131,7 @@ impl<'a> Part<'a> {
     }
 
     pub fn spend(&self) -> Spend {
-        let nodes = self.nodes();
+        let nodes = &self.nodes;
         let devices = nodes.iter().flat_map(|node| node.record.physical_devices()).count();
         let device_count = self.team.is_none().then_some(devices as u32);
         Spend {
@@ -136,7 +145,7 @@ impl<'a> Part<'a> {
     }
 
     fn real_utilization(&self) -> Option<Figure> {
-        let weighted = self.jobs.iter().filter_map(|(book, _)| {
+        let weighted = self.jobs.iter().filter_map(|book| {
             let tally = &book.account.tally;
             let figure = real_utilization(book).filter(|it| it.value.is_some())?;
             Some((figure, tally.seconds() - tally.seconds_of(Cause::NoData)))
@@ -162,7 +171,7 @@ impl<'a> Part<'a> {
             let runs = self.runs.iter().filter(|run| wanted(run));
             runs.fold(0.0, |sum, run| sum + run.book.account.tally.seconds())
         };
-        let nodes = self.nodes();
+        let nodes = &self.nodes;
         let count = |wanted: &dyn Fn(&NodeBook) -> bool| {
             nodes.iter().filter(|it| wanted(it)).count() as u32
         };

@@ -30,11 +30,14 @@ fn read(books: &Books<'_>) -> f64 {
 }
 
 impl Previous {
-    /// One for each team, where `None` is the whole fleet.
+    /// One for each team, where `None` is the whole fleet, which needs no records.
     pub fn of(books: &Books<'_>, records: &Jobs, teams: &[Option<&Team>]) -> Vec<Self> {
         let jobs = job::costliest(books, records);
         let of_team = |team: &Option<&Team>| Self {
-            spend: Part::without_runs(books, jobs.clone(), *team).spend(),
+            spend: match team {
+                Some(_) => Part::without_runs(books, jobs.clone(), *team).spend(),
+                None => Part::without_records(books).spend(),
+            },
             heard_seconds: heard(books),
             read_seconds: read(books),
         };

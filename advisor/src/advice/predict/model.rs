@@ -139,7 +139,8 @@ impl Weights {
 
     /// The logarithm of the speed-up of each device.
     pub fn gain(&self, case: &Case) -> f64 {
-        case.terms().iter().map(|(term, size)| self.of(term) * size).sum()
+        let present = case.terms().into_iter().filter(|(_, size)| *size != 0.0);
+        present.map(|(term, size)| self.of(term) * size).sum()
     }
 
     /// Half the width of its 80% interval.

@@ -15,7 +15,7 @@ use crate::metrics::Intake;
 fn admit(door: &Door, batch: Batch, now_ms: i64) -> Result<Batch, String> {
     let bytes = PushRequest { batch: Some(batch), health: None }.encode_to_vec();
     let (answer, batch) = door.admit(&bytes, bytes.len(), |_, _| Ok(now_ms)).unwrap();
-    batch.ok_or_else(|| answer.refusal.unwrap())
+    batch.map(|it| Batch::decode(&it.bytes[..]).unwrap()).ok_or_else(|| answer.refusal.unwrap())
 }
 
 /// What an advisor would store of the batch.

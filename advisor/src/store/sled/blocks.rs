@@ -111,7 +111,7 @@ impl Blocks {
             {
                 return Ok(None);
             }
-            let batches = heads.read(head, group)?;
+            let batches = heads.read(head, &name.node_id, group)?;
             // An empty block would replace the one that an earlier seal wrote.
             ensure!(batches.len() == group.len(), "head {head} has gone during its seal");
             let block = codec::pack(facts::merge(batches.into_iter().map(Facts::from).collect()))?;

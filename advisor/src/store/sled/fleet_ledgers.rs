@@ -1,106 +1,57 @@
-//! Reads the whole fleet's ledgers: several hours at once, and only the fields that are wanted.
+//! Reads the whole fleet's ledgers. Other threads fetch the coming hours, while the caller's decodes
+//! one ledger after another into the same memory.
 
 use std::num::NonZero;
-use std::sync::Arc;
-use std::sync::mpsc::sync_channel;
+use std::sync::mpsc::{channel, sync_channel};
 use std::thread;
 
 use anyhow::{Context, Result};
-use perstep_proto::v1::NodeInfo;
-use prost::Message;
 
 use super::shelf::Shelf;
 use super::summaries::{LEDGER_PARTITION, ledger_key, touched};
 use super::tier::Tier;
 use crate::period::{HOUR, Period};
-use crate::records::{Entry, NodeHour, StepTally, Tally};
+use crate::records::NodeHour;
 use crate::store::Detail;
+use crate::wire::refill_ledger;
 
-/// Decoding a ledger takes a few times as long as adding it up, which one thread does.
-const MOST_READERS: usize = 3;
+/// More would fetch ledgers faster than one thread adds them up.
+const MOST_READERS: usize = 2;
 
-/// A `NodeHour` without its conditions.
-#[derive(Message)]
-struct Ranked {
-    #[prost(int64, tag = "1")]
-    start_ms: i64,
-    #[prost(message, optional, tag = "3")]
-    node: Option<NodeInfo>,
-    #[prost(message, repeated, tag = "5")]
-    entries: Vec<Entry>,
+/// An hour's ledgers, encoded.
+#[derive(Default)]
+struct Hour {
+    bytes: Vec<u8>,
+    ends: Vec<usize>,
 }
 
-/// The same without ranks.
-#[derive(Message)]
-struct Sums {
-    #[prost(int64, tag = "1")]
-    start_ms: i64,
-    #[prost(message, optional, tag = "3")]
-    node: Option<NodeInfo>,
-    #[prost(message, repeated, tag = "5")]
-    entries: Vec<EntrySums>,
-}
-
-#[derive(Message)]
-struct EntrySums {
-    #[prost(string, tag = "1")]
-    job_id: String,
-    #[prost(string, tag = "2")]
-    model: String,
-    #[prost(uint32, tag = "3")]
-    node_devices: u32,
-    #[prost(uint32, tag = "4")]
-    devices: u32,
-    #[prost(uint32, tag = "5")]
-    working_devices: u32,
-    #[prost(message, optional, tag = "6")]
-    tally: Option<Tally>,
-    #[prost(message, optional, tag = "7")]
-    steps: Option<StepTally>,
-}
-
-impl From<Ranked> for NodeHour {
-    fn from(Ranked { start_ms, node, entries }: Ranked) -> Self {
-        Self { start_ms, node, entries, ..Self::default() }
+impl Hour {
+    fn fetch(mut self, shelf: &Shelf, hour_ms: i64) -> Result<Self> {
+        self.bytes.clear();
+        self.ends.clear();
+        let key = ledger_key(hour_ms);
+        shelf.scan_encoded(&key, &key.end(), |_, ledger| {
+            self.bytes.extend_from_slice(ledger);
+            self.ends.push(self.bytes.len());
+            Ok(())
+        })?;
+        Ok(self)
     }
-}
 
-impl From<Sums> for NodeHour {
-    fn from(Sums { start_ms, node, entries }: Sums) -> Self {
-        let entry = |sums: EntrySums| {
-            let EntrySums { job_id, model, node_devices, devices, working_devices, tally, steps } =
-                sums;
-            let ranks = Vec::new();
-            Entry { job_id, model, node_devices, devices, working_devices, tally, steps, ranks }
-        };
-        Self {
-            start_ms,
-            node,
-            entries: entries.into_iter().map(entry).collect(),
-            ..Self::default()
-        }
+    fn ledgers(&self) -> impl Iterator<Item = &[u8]> {
+        let starts = [&0].into_iter().chain(&self.ends);
+        starts.zip(&self.ends).map(|(start, end)| &self.bytes[*start..*end])
     }
-}
-
-fn hour<M: Message + Default + Into<NodeHour>>(
-    shelf: &Shelf,
-    hour_ms: i64,
-) -> Result<Vec<NodeHour>> {
-    Ok(shelf.all::<M>(&ledger_key(hour_ms))?.into_iter().map(M::into).collect())
 }
 
 pub fn visit(
     tier: &Tier,
     period: Period,
-    detail: Detail,
+    needed: Detail,
     visit: &mut dyn FnMut(&NodeHour),
 ) -> Result<()> {
-    let read = match detail {
-        Detail::Whole => hour::<NodeHour>,
-        Detail::Ranks => hour::<Ranked>,
-        Detail::Sums => hour::<Sums>,
-    };
     let readers = thread::available_parallelism().map_or(1, NonZero::get).min(MOST_READERS);
+    let mut ledger = NodeHour::default();
     for id in touched(tier, LEDGER_PARTITION, period) {
         let Some(shelf) = tier.get(id)? else { continue };
         let week = Period::new(id * LEDGER_PARTITION, (id + 1) * LEDGER_PARTITION);
@@ -109,29 +60,23 @@ pub fn visit(
         thread::scope(|scope| -> Result<()> {
             let mut queues = Vec::new();
             for first in 0..readers.min(hours.len()) {
-                let (sender, queue) = sync_channel(0);
+                let ((sender, fetched), (spent, spare)) = (sync_channel(1), channel::<Hour>());
                 let (shelf, own) = (&shelf, hours[first..].iter().step_by(readers));
                 thread::Builder::new().spawn_scoped(scope, move || {
-                    // An hour is held until the next is taken, so that the thread that allocated
-                    // it frees it.
-                    let mut _lent = None;
-                    for hour_ms in own {
-                        let ledgers = read(shelf, *hour_ms).map(Arc::new);
-                        let next = ledgers.as_ref().ok().cloned();
-                        if sender.send(ledgers).is_err() {
-                            return;
-                        }
-                        _lent = next;
-                    }
+                    own.map(|hour_ms| spare.try_recv().unwrap_or_default().fetch(shelf, *hour_ms))
+                        .all(|hour| sender.send(hour).is_ok())
                 })?;
-                queues.push(queue);
+                queues.push((fetched, spent));
             }
-            for queue in queues.iter().cycle().take(hours.len()) {
-                queue
-                    .recv()
-                    .context("a reader of ledgers has failed")??
-                    .iter()
-                    .for_each(&mut *visit);
+            for (fetched, spent) in queues.iter().cycle().take(hours.len()) {
+                let hour = fetched.recv().context("a reader of ledgers has failed")??;
+                for bytes in hour.ledgers() {
+                    refill_ledger(&mut ledger, bytes, needed)
+                        .with_context(|| shelf.fault("decode"))?;
+                    visit(&ledger);
+                }
+                // Its reader may have finished.
+                let _ = spent.send(hour);
             }
             Ok(())
         })?;

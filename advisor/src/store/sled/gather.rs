@@ -4,76 +4,10 @@
 //! So frames stay encoded until their values can go straight to the end of a longer column.
 
 use perstep_proto::v1::{Batch, Column, Frame};
-use prost::bytes::{Buf, BufMut};
-use prost::encoding::{DecodeContext, WireType, bytes, decode_key, message};
-use prost::{DecodeError, Message};
+use prost::DecodeError;
 
 use crate::analysis::facts;
-
-/// The numbers of `Batch.frames` and `Frame.columns`.
-const FRAMES: u32 = 8;
-const COLUMNS: u32 = 5;
-
-/// A `Batch` whose frames are still encoded.
-#[derive(Default)]
-pub struct Folded {
-    rest: Batch,
-    frames: Vec<Vec<u8>>,
-}
-
-impl Message for Folded {
-    fn encode_raw(&self, out: &mut impl BufMut) {
-        self.rest.encode_raw(out);
-        bytes::encode_repeated(FRAMES, &self.frames, out);
-    }
-
-    fn merge_field(
-        &mut self,
-        tag: u32,
-        wire_type: WireType,
-        input: &mut impl Buf,
-        context: DecodeContext,
-    ) -> Result<(), DecodeError> {
-        match tag {
-            FRAMES => bytes::merge_repeated(wire_type, &mut self.frames, input, context),
-            _ => self.rest.merge_field(tag, wire_type, input, context),
-        }
-    }
-
-    fn encoded_len(&self) -> usize {
-        self.rest.encoded_len() + bytes::encoded_len_repeated(FRAMES, &self.frames)
-    }
-
-    fn clear(&mut self) {
-        *self = Self::default();
-    }
-}
-
-/// Decodes one frame after another into the same memory.
-#[derive(Default)]
-struct Reader {
-    frame: Frame,
-    spare: Vec<Column>,
-}
-
-impl Reader {
-    fn read(&mut self, mut input: &[u8]) -> Result<&Frame, DecodeError> {
-        self.spare.append(&mut self.frame.columns);
-        self.frame.clear();
-        while !input.is_empty() {
-            let ((tag, wire_type), context) = (decode_key(&mut input)?, DecodeContext::default());
-            if tag == COLUMNS {
-                let mut column = self.spare.pop().unwrap_or_default();
-                column.clear();
-                message::merge(wire_type, &mut column, &mut input, context)?;
-                self.frame.columns.push(column);
-            } else {
-                self.frame.merge_field(tag, wire_type, &mut input, context)?;
-            }
-        }
-        Ok(&self.frame)
-    }
-}
+use crate::wire::{Folded, Spare};
 
 /// A copy with room for so many times its rows.
 fn with_room(frame: &Frame, times: usize) -> Frame {
@@ -95,19 +29,20 @@ fn with_room(frame: &Frame, times: usize) -> Frame {
 
 /// The batches in order of time. Of those in a row that have one roster, the first has the frames
 /// of all, which makes no difference once they are merged.
-pub fn gather(mut folded: Vec<Folded>) -> Result<Vec<Batch>, DecodeError> {
+pub fn gather<'a>(encoded: impl Iterator<Item = &'a [u8]>) -> Result<Vec<Batch>, DecodeError> {
+    let mut folded: Vec<Folded<'_>> = encoded.map(Folded::decode).collect::<Result<_, _>>()?;
     folded.sort_by_key(|batch| batch.rest.to_ms);
-    let mut reader = Reader::default();
+    let (mut frame, mut spare) = (Frame::default(), Spare::default());
     for run in folded.chunk_by_mut(|a, b| a.rest.roster == b.rest.roster) {
         let devices = run[0].rest.roster.as_ref().map_or(0, |roster| roster.devices.len());
         let (mut by_device, batches) = (vec![Vec::new(); devices], run.len());
-        for (position, batch) in run.iter_mut().enumerate() {
-            for encoded in std::mem::take(&mut batch.frames) {
-                let frame = reader.read(&encoded)?;
+        for (position, batch) in run.iter().enumerate() {
+            for encoded in &batch.frames {
+                spare.refill_frame(&mut frame, encoded)?;
                 let frames = &mut by_device[frame.device as usize];
-                if !facts::lengthen(frames, frame) {
+                if !facts::lengthen(frames, &frame) {
                     // Only what a node sends from the start is likely to go on.
-                    frames.push(with_room(frame, if position == 0 { batches } else { 1 }));
+                    frames.push(with_room(&frame, if position == 0 { batches } else { 1 }));
                 }
             }
         }
@@ -130,8 +65,8 @@ mod tests {
         fastrand::Rng::with_seed(1).shuffle(&mut batches);
         let merged = |all: Vec<Batch>| facts::merge(all.into_iter().map(Facts::from).collect());
 
-        let fold = |batch: &Batch| Folded::decode(&batch.encode_to_vec()[..]).unwrap();
-        let gathered = gather(batches.iter().map(fold).collect()).unwrap();
+        let encoded = Vec::from_iter(batches.iter().map(prost::Message::encode_to_vec));
+        let gathered = gather(encoded.iter().map(Vec::as_slice)).unwrap();
         assert!(gathered.iter().filter(|batch| !batch.frames.is_empty()).count() < 6);
         assert!(merged(gathered) == merged(batches));
     }

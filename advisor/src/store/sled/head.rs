@@ -8,10 +8,10 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use perstep_proto::v1::Batch;
 
-use super::gather::{Folded, gather};
+use super::gather::gather;
 use super::room::{self, Purpose};
 use super::shelf::{Changes, Key, Shelf};
 use super::tier::Tier;
@@ -22,6 +22,8 @@ use crate::store::{Backlog, Encoded};
 /// at start.
 const OLDEST: i64 = 15 * MINUTE;
 const LARGEST_BYTES: usize = 512 << 20;
+/// An agent's batches of a quarter of an hour take less.
+const MOST_FORESEEN_BYTES: usize = 2 << 20;
 pub const BATCH: u8 = b'b';
 
 /// Where a batch is, and the times that it touches.
@@ -29,6 +31,13 @@ pub const BATCH: u8 = b'b';
 pub struct Slot {
     pub number: i64,
     pub extent: Period,
+}
+
+impl Slot {
+    fn key(&self, node_id: &str) -> Key {
+        let Period { from, to } = self.extent;
+        Key::new(BATCH).number(self.number).number(from).number(to).text(node_id)
+    }
 }
 
 /// One head's batches by node id, each node's in order of number.
@@ -94,9 +103,7 @@ impl Heads {
         let mut slots = Vec::with_capacity(batches.len());
         for Encoded { node_id, extent, bytes, .. } in batches {
             let slot = Slot { number: writer.next, extent };
-            let key =
-                Key::new(BATCH).number(slot.number).number(slot.extent.from).number(slot.extent.to);
-            changes.put_encoded(key.text(&node_id), bytes);
+            changes.put_encoded(slot.key(&node_id), bytes);
             slots.push((node_id, slot));
             writer.next += 1;
         }
@@ -125,20 +132,27 @@ impl Heads {
         let wanted: Vec<_> = self.index().iter().filter_map(touching).collect();
         let mut batches = Vec::new();
         for (id, slots) in wanted {
-            batches.extend(self.read(id, &slots)?);
+            batches.extend(self.read(id, node_id, &slots)?);
         }
         Ok(batches)
     }
 
     /// One node's batches, [gathered](gather) for merging. A head that has gone gives none.
-    pub fn read(&self, id: i64, slots: &[Slot]) -> Result<Vec<Batch>> {
+    pub fn read(&self, id: i64, node_id: &str, slots: &[Slot]) -> Result<Vec<Batch>> {
         let Some(shelf) = self.tier.get(id)? else { return Ok(Vec::new()) };
-        let read = |slot: &Slot| {
-            let batch = shelf.get(&Key::new(BATCH).number(slot.number))?;
-            batch.with_context(|| format!("batch {} is missing from head {id}", slot.number))
-        };
-        let folded: Vec<Folded> = slots.iter().map(read).collect::<Result<_>>()?;
-        gather(folded).with_context(|| format!("cannot decode a batch of head {id}"))
+        let (mut bytes, mut places) = (Vec::new(), Vec::new());
+        for slot in slots {
+            let start = bytes.len();
+            let found = shelf.get_encoded(&slot.key(node_id), &mut bytes)?;
+            ensure!(found, "batch {} is missing from head {id}", slot.number);
+            places.push(start..bytes.len());
+            if start == 0 {
+                // The others are about as long.
+                bytes.reserve((bytes.len() * slots.len()).min(MOST_FORESEEN_BYTES));
+            }
+        }
+        gather(places.into_iter().map(|place| &bytes[place]))
+            .with_context(|| format!("cannot decode a batch of head {id}"))
     }
 
     /// The batches after number `summarised`, up to `most` of them.

@@ -268,6 +268,14 @@ impl Store for SledStore {
         self.meta.all(&Key::new(JOB).beginning(prefix))
     }
 
+    fn jobs_named(&self, ids: &[&str]) -> Result<Vec<JobRecord>> {
+        let mut jobs = Vec::with_capacity(ids.len());
+        for id in ids {
+            jobs.extend(self.meta.get::<JobRecord>(&Key::new(JOB).text(id))?);
+        }
+        Ok(jobs)
+    }
+
     fn runs(&self, workloads: &BTreeSet<String>) -> Result<BTreeSet<String>> {
         workloads::runs(&self.meta, workloads)
     }

@@ -194,12 +194,26 @@ impl Shelf {
     }
 
     pub fn get<M: Message + Default>(&self, key: &Key) -> Result<Option<M>> {
-        let mut found = None;
-        self.scan(key, &key.end(), |_, record| {
-            found = Some(record);
-            Ok(())
-        })?;
-        Ok(found)
+        let mut bytes = Vec::new();
+        let found = self.get_encoded(key, &mut bytes)?;
+        found.then(|| M::decode(&bytes[..])).transpose().with_context(|| self.fault("decode"))
+    }
+
+    /// Adds a record to `bytes`, and tells whether there is one.
+    pub fn get_encoded(&self, key: &Key, bytes: &mut Vec<u8>) -> Result<bool> {
+        let _reading = self.replacing.read().unwrap_or_else(PoisonError::into_inner);
+        let opened = self.database.opened()?;
+        for number in 0..u32::MAX {
+            let part = opened.check(opened.db.get(key.part(number)));
+            let Some(part) = part.with_context(|| self.fault("read"))? else {
+                return Ok(number > 0);
+            };
+            bytes.extend_from_slice(&part);
+            if part.len() < PART_BYTES {
+                break;
+            }
+        }
+        Ok(true)
     }
 
     /// All records whose keys begin with `prefix`.
@@ -220,11 +234,21 @@ impl Shelf {
         to: &Key,
         mut visit: impl FnMut(Fields<'_>, M) -> Result<()>,
     ) -> Result<()> {
+        self.scan_encoded(from, to, |key, bytes| {
+            visit(key, M::decode(bytes).with_context(|| self.fault("decode"))?)
+        })
+    }
+
+    /// The same, for a reader that decodes them itself.
+    pub fn scan_encoded(
+        &self,
+        from: &Key,
+        to: &Key,
+        mut visit: impl FnMut(Fields<'_>, &[u8]) -> Result<()>,
+    ) -> Result<()> {
         let _reading = self.replacing.read().unwrap_or_else(PoisonError::into_inner);
         let mut finish = |key: &[u8], bytes: &[u8]| match key.split_first() {
-            Some((_tag, fields)) => {
-                visit(Fields(fields), M::decode(bytes).with_context(|| self.fault("decode"))?)
-            }
+            Some((_tag, fields)) => visit(Fields(fields), bytes),
             None => Ok(()),
         };
         let (mut current, mut bytes, mut unnoted) = (Vec::new(), Vec::new(), 0);
@@ -249,7 +273,7 @@ impl Shelf {
         finish(&current, &bytes)
     }
 
-    fn fault(&self, verb: &str) -> String {
+    pub fn fault(&self, verb: &str) -> String {
         format!("cannot {verb} {}", self.database.path.display())
     }
 }
@@ -263,7 +287,9 @@ mod tests {
         let folder = tempfile::tempdir().unwrap();
         let shelf = Shelf::open(folder.path()).unwrap();
         let key = Key::new(b'x').text("node");
-        for record in ["long".repeat(5000), "short".into(), String::new()] {
+        for record in
+            ["long".repeat(5000), "x".repeat(PART_BYTES - 3), "short".into(), String::new()]
+        {
             let mut changes = Changes::default();
             changes.put(key.clone(), &record);
             changes.put(Key::new(b'x').text("node-2"), &"other".to_owned());
