@@ -18,6 +18,7 @@ mod import;
 mod ingest;
 mod local;
 mod metrics;
+mod migrate;
 mod outbound;
 mod outcomes;
 mod parallel;

@@ -30,7 +30,7 @@ use crate::store::clickhouse::ClickHouseStore;
 use crate::store::sled::SledStore;
 use crate::summariser::Summariser;
 use crate::timekeeper::Timekeeper;
-use crate::web;
+use crate::{migrate, web};
 
 /// How often new facts are summarised and the store is maintained.
 const UPKEEP: Duration = Duration::from_secs(60);
@@ -163,7 +163,11 @@ impl Advisor {
 fn open_store(config: &AdvisorConfig) -> Result<Arc<dyn Store>> {
     Ok(match config.store {
         StoreKind::Sled => Arc::new(SledStore::open(&config.data_dir)?),
-        StoreKind::ClickHouse => Arc::new(ClickHouseStore::open(&config.clickhouse)?),
+        StoreKind::ClickHouse => {
+            let store = ClickHouseStore::open(&config.clickhouse)?;
+            migrate::refuse_unfinished(&store)?;
+            Arc::new(store)
+        }
     })
 }
 

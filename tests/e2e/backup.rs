@@ -57,6 +57,10 @@ fn a_backup_of_a_serving_advisor_restores_to_one_that_gives_the_same_answers() {
     assert_eq!(fs::metadata(here.join("live")).unwrap().permissions().mode() & 0o777, 0o600);
     assert!(run(here, &backup, false).contains("exists"));
     assert!(run(here, "perstep verify first", false).contains("another advisor"));
+    assert!(run(here, "perstep migrate --data-dir first", false).contains("[clickhouse]"));
+    fs::write(here.join("a.toml"), format!("clickhouse.urls = 'http://{address}'")).unwrap();
+    let migrate = "perstep migrate --config a.toml --data-dir first";
+    assert!(run(here, migrate, false).contains("another advisor"));
     run(here, "perstep restore live --data-dir second", true);
     assert_eq!((items(&jobs).len(), &serve("second").2), (3, &jobs));
 

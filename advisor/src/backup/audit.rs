@@ -54,7 +54,7 @@ struct Disagreement {
     measured: f64,
 }
 
-fn place(what: &str, node_id: &str, ms: i64) -> String {
+pub fn place(what: &str, node_id: &str, ms: i64) -> String {
     let time =
         jiff::Timestamp::from_millisecond(ms).map_or(format!("{ms} ms"), |it| it.to_string());
     format!("the {what} of node {node_id:?} at {time}")

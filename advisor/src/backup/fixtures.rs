@@ -23,7 +23,7 @@ use crate::store::Store;
 use crate::store::sled::SledStore;
 use crate::summariser::Summariser;
 
-fn formats() -> PathBuf {
+pub fn formats() -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("../tests/formats")
 }
 

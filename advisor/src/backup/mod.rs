@@ -3,7 +3,7 @@
 mod audit;
 mod file;
 #[cfg(test)]
-mod fixtures;
+pub mod fixtures;
 #[cfg(test)]
 pub mod fuzz;
 mod service;
@@ -16,8 +16,7 @@ use std::path::Path;
 
 use anyhow::Result;
 
-use self::audit::Audit;
-pub use self::audit::Findings;
+pub use self::audit::{Audit, Findings, place};
 use self::file::{Reader, Writer};
 pub use self::service::Admin;
 use crate::store::Store;

@@ -117,6 +117,11 @@ fn conclude(found: &Findings, sound: &str, faulty: &str) -> Result<()> {
         found.faults.iter().take(FAULTS_SHOWN).for_each(|fault| say(fault));
         bail!("{faulty} has {}", count(found.faults.len() as u64, "fault"));
     }
+    print(&format!("{sound}: {}\n", contents(found)))
+}
+
+/// What a store holds, as the end of a sentence.
+pub(super) fn contents(found: &Findings) -> String {
     let counts = [
         (found.nodes, "node"),
         (found.jobs, "job"),
@@ -130,5 +135,5 @@ fn conclude(found: &Findings, sound: &str, faulty: &str) -> Result<()> {
         0 => String::new(),
         batches => format!(" Batches still to be summarised: {batches}."),
     };
-    print(&format!("{sound}: {counts}.{waiting}\n"))
+    format!("{counts}.{waiting}")
 }

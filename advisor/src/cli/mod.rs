@@ -15,6 +15,7 @@ mod history;
 mod import;
 mod live;
 mod manuals;
+mod migrate;
 mod prices;
 mod query;
 mod remote;
@@ -86,6 +87,8 @@ enum Command {
     Restore(backup::RestoreArgs),
     /// Check a backup or a data directory, and name what is damaged
     Verify(backup::VerifyArgs),
+    /// Copy a stopped advisor's store into ClickHouse and verify it; run it again to resume
+    Migrate(migrate::Args),
     /// Write the man pages and shell completions of perstep and perstep-agent
     Manuals(manuals::Args),
     /// Fill a store with two simulated weeks of a large fleet, for the benchmarks
@@ -116,6 +119,7 @@ pub fn main() -> Result<()> {
         Command::Backup(args) => block_on(backup::backup(args)),
         Command::Restore(args) => backup::restore(args),
         Command::Verify(args) => backup::verify(args),
+        Command::Migrate(args) => migrate::run(args),
         Command::Fleet(args) => block_on(query::fleet(args)),
         Command::Nodes(args) => block_on(query::nodes(args)),
         Command::Jobs(args) => block_on(query::jobs(args)),

@@ -25,9 +25,11 @@ use crate::store::Encoded;
 /// A batch is listed in each slot that it touches. A slot is short enough to be read whole for its
 /// last minute, and long enough for a node's rosters to compress together.
 pub const SLOT: i64 = 15 * MINUTE;
+/// Begins a record that is not a `Batch` but loaded `Facts`. No protobuf message begins with it.
+pub const MERGED: u8 = 0;
 
 #[derive(Row, Serialize)]
-struct Written {
+pub struct Written {
     slot: u32,
     node_id: String,
     from_ms: i64,
@@ -56,12 +58,29 @@ impl Listed {
     }
 }
 
-fn digest(bytes: &[u8]) -> u64 {
+pub fn digest(bytes: &[u8]) -> u64 {
     Sha256::digest(bytes).iter().take(8).fold(0, |sum, byte| sum << 8 | u64::from(*byte))
 }
 
+/// A record's rows, one for each slot that it touches.
+pub fn listing(
+    node_id: &str,
+    extent: Period,
+    digest: u64,
+    record: Bytes,
+) -> impl Iterator<Item = Written> {
+    extent.units(SLOT).map(move |slot| Written {
+        slot: date_time(slot.from),
+        node_id: node_id.into(),
+        from_ms: extent.from,
+        to_ms: extent.to,
+        digest,
+        record: record.clone(),
+    })
+}
+
 /// The condition for the batches of these nodes that touch these times, and maybe others of theirs.
-fn condition<'a>(wanted: impl Iterator<Item = (&'a str, Period)>) -> String {
+pub fn condition<'a>(wanted: impl Iterator<Item = (&'a str, Period)>) -> String {
     let mut by_time: BTreeMap<Period, BTreeSet<&str>> = BTreeMap::new();
     for (node_id, period) in wanted {
         by_time.entry(period.widened(MINUTE)).or_default().insert(node_id);
@@ -84,15 +103,7 @@ impl ClickHouseStore {
             let (mut batch, digest) = (Batch::decode(&bytes[..])?, digest(bytes));
             let devices = batch.roster.as_ref().map_or(&[][..], |roster| &roster.devices);
             batch.frames.drain(..).try_for_each(|frame| rows.add(node_id, devices, &frame))?;
-            let record = Bytes::from(batch.encode_to_vec());
-            listed.extend(extent.units(SLOT).map(|slot| Written {
-                slot: date_time(slot.from),
-                node_id: node_id.clone(),
-                from_ms: extent.from,
-                to_ms: extent.to,
-                digest,
-                record: record.clone(),
-            }));
+            listed.extend(listing(node_id, *extent, digest, batch.encode_to_vec().into()));
             digests.push(digest);
         }
         rows.insert(&self.connection)?;
@@ -165,12 +176,17 @@ fn assemble<'a>(
     period: Period,
 ) -> Result<Facts> {
     let decode = |bytes: &Bytes| {
-        let batch = Batch::decode(&bytes[..])?;
-        if let Some(roster) = &batch.roster {
-            positions::check(roster, &batch.frames, &batch.holdings, &batch.steps, &batch.events)
+        let part = match bytes.strip_prefix(&[MERGED]) {
+            Some(merged) => Facts::decode(merged)?,
+            None => Batch::decode(&bytes[..])?.into(),
+        };
+        if let Some(roster) = &part.roster {
+            let mut present = part.presence.iter();
+            positions::check(roster, &part.frames, &part.holdings, &part.steps, &part.events)
+                .and(present.try_for_each(|there| positions::device(roster, there.device)))
                 .map_err(anyhow::Error::msg)?;
         }
-        anyhow::Ok(Facts::from(batch))
+        anyhow::Ok(part)
     };
     let mut all = facts::merge(batches.map(decode).collect::<Result<_>>()?);
     let (Some(frames), Some(roster)) = (frames, &all.roster) else { return Ok(all) };

@@ -10,25 +10,29 @@
 mod connection;
 mod documents;
 mod evidence;
+mod export;
 mod facts;
 mod journal;
 mod ledgers;
+mod load;
 mod recent;
 mod records;
 mod retention;
 mod samples;
 mod setup;
+mod slots;
 mod sql;
 mod tables;
 #[cfg(test)]
 pub mod tests;
+mod whole;
 mod work;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Instant;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result};
 use perstep_config::{ClickHouseConfig, Retention};
 use perstep_proto::v1::Metric;
 
@@ -223,12 +227,12 @@ impl Store for ClickHouseStore {
         found.into_iter().try_for_each(|(name, body)| visit(&name, body))
     }
 
-    fn export(&self, _: &mut dyn FnMut(Kind) -> Result<()>) -> Result<()> {
-        bail!("a store in ClickHouse cannot be exported")
+    fn export(&self, visit: &mut dyn FnMut(Kind) -> Result<()>) -> Result<()> {
+        self.export_to(visit)
     }
 
-    fn load(&self, _: Vec<Kind>) -> Result<()> {
-        bail!("a store in ClickHouse cannot be loaded")
+    fn load(&self, items: Vec<Kind>) -> Result<()> {
+        self.load_items(items)
     }
 
     fn maintain(&self, now_ms: i64, retention: Retention) -> Result<()> {

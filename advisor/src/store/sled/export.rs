@@ -207,6 +207,8 @@ impl SledStore {
                         block,
                     }))
                 })
+                // What has ended the inner part must not pass for damage to the outer.
+                .map_err(|error| Stopped(error).into())
             })
         })?;
         let whole = found.is_some_and(|all| all.hull(listed) == all);

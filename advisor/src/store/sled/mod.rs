@@ -37,7 +37,7 @@ use anyhow::{Result, ensure};
 use perstep_config::Retention;
 
 use self::blocks::Blocks;
-pub use self::codec::unpack;
+pub use self::codec::{pack, unpack};
 use self::head::Heads;
 use self::shelf::{Changes, Key, Shelf};
 use self::tier::Tier;
