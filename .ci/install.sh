@@ -6,6 +6,7 @@ cd "$(dirname "$0")/.."
 source tests/tools.sh
 
 tests/external.sh --install
+need_clickhouse
 need_debian shellcheck shellcheck
 need_conda buf buf
 "$python" -m pip install --quiet --disable-pip-version-check -r .ci/requirements.txt

@@ -23,17 +23,17 @@ fn parts_of_hours(extents: &[Period]) -> impl Iterator<Item = Period> + use<> {
     touched.into_iter().flat_map(|time| time.units(HOUR).filter_map(move |it| it.overlap(time)))
 }
 
-/// Marks the imported hours that the new facts of stale nodes may displace.
-fn mark_twins(all: &[NodeRecord], stale: &mut BTreeSet<Stale>) {
-    let (twins, mut displaced) = (Twins::among(all), Vec::new());
-    for Stale { hour_ms, node_id } in stale.iter() {
+/// The imported hours that the new facts of stale nodes may displace.
+fn twins_of(stale: &BTreeSet<Stale>, all: &[NodeRecord]) -> BTreeSet<Stale> {
+    let (twins, mut displaced) = (Twins::among(all), BTreeSet::new());
+    for Stale { hour_ms, node_id } in stale {
         let hour = Period::new(*hour_ms, hour_ms + HOUR);
         for twin in twins.giving_way_to(node_id) {
             let shared = twin.life().and_then(|life| life.overlap(hour));
             displaced.extend(shared.into_iter().flat_map(|time| hours(twin.id(), time)));
         }
     }
-    stale.extend(displaced);
+    displaced
 }
 
 impl Summariser {
@@ -66,8 +66,14 @@ impl Summariser {
         }
         let updated = nodes.len();
         nodes.extend(others.into_values());
-        mark_twins(&nodes, &mut stale);
-        self.commit(backlog.ticket, &nodes[..updated], seen, stale)
+        let marked = &stale | &twins_of(&stale, &nodes);
+        if self.store.shared().is_none() {
+            return self.commit(backlog.ticket, &nodes[..updated], &seen, marked);
+        }
+        self.commit(self.store.backlog(0)?.ticket, &nodes[..updated], &seen, marked.clone())?;
+        // Another advisor may have stored a twin meanwhile, unaware of what these nodes have sent.
+        let more = &twins_of(&stale, &self.store.nodes()?) - &marked;
+        self.store.commit(backlog.ticket, &[], &[], &Vec::from_iter(more))
     }
 
     /// Stores the evidence of a part of a node's hour, and gives what it says of jobs, unless it is

@@ -72,49 +72,51 @@ fn reopened(job: &JobRecord, before: &Jobs) -> Vec<Stale> {
 }
 
 impl Summariser {
-    /// Ends a pass: adds what was seen to the jobs' records, and marks the hours that this outdates.
+    /// Adds what was seen to the jobs' records, marks the hours that this outdates, and commits.
     pub(super) fn commit(
         &self,
         ticket: u64,
         nodes: &[NodeRecord],
-        seen: Parts,
+        seen: &Parts,
         mut stale: BTreeSet<Stale>,
     ) -> Result<()> {
-        let stored = related(&*self.store, &seen)?;
+        let stored = related(&*self.store, seen)?;
         let mut updated = stored.clone();
-        seen.into_values().for_each(|part| lives::absorb(&mut updated, part));
+        seen.values().for_each(|part| lives::absorb(&mut updated, part.clone()));
         jobs::join(&mut updated);
-        let (changed, before) = (changed(&updated, &stored), Jobs::from(stored));
-        stale.extend(Jobs::from(updated.clone()).iter().flat_map(|job| reopened(job, &before)));
-        let stale = Vec::from_iter(stale);
-        if self.store.shared().is_none() {
-            return self.store.commit(ticket, nodes, &changed, &stale);
+        let changed = changed(&updated, &stored);
+        let (before, after) = (Jobs::from(stored), Jobs::from(updated));
+        stale.extend(after.iter().flat_map(|job| reopened(job, &before)));
+        self.store.commit(ticket, nodes, &changed, &Vec::from_iter(stale))?;
+        match self.store.shared().is_some() && !changed.is_empty() {
+            true => self.settle(ticket, seen, &before, after),
+            false => Ok(()),
         }
-        let unfinished = self.store.backlog(0)?.ticket;
-        self.store.commit(unfinished, nodes, &changed, &stale)?;
-        if !changed.is_empty() {
-            self.settle(unfinished, &before, updated)?;
-        }
-        self.store.commit(ticket, &[], &[], &[])
     }
 
     /// Follows up on what other advisors wrote of the same jobs between our reading and writing them.
     /// Of two that write at once, at least one sees the other here.
-    pub(super) fn settle(&self, ticket: u64, before: &Jobs, mut written: Parts) -> Result<()> {
+    pub(super) fn settle(
+        &self,
+        ticket: u64,
+        seen: &Parts,
+        before: &Jobs,
+        mut ours: Jobs,
+    ) -> Result<()> {
         for _ in 0..MOST_ROUNDS {
-            let stored = related(&*self.store, &written)?;
+            let stored = related(&*self.store, seen)?;
             let mut joined = stored.clone();
             jobs::join(&mut joined);
-            let (changed, ours) = (changed(&joined, &stored), Jobs::from(written));
+            let (changed, now) = (changed(&joined, &stored), Jobs::from(joined));
             let mut stale = BTreeSet::new();
-            for job in Jobs::from(joined.clone()).iter().filter(|it| ours.get(&it.id) != Some(it)) {
+            for job in now.iter().filter(|it| ours.get(&it.id) != Some(it)) {
                 stale.extend([before, &ours].into_iter().flat_map(|view| reopened(job, view)));
             }
             self.store.commit(ticket, &[], &changed, &Vec::from_iter(stale))?;
             if changed.is_empty() {
                 return Ok(());
             }
-            written = joined;
+            ours = now;
         }
         bail!("other advisors kept changing which parts make up a job")
     }

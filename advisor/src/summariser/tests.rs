@@ -218,8 +218,9 @@ fn a_record_with_too_many_gaps_loses_the_shortest() {
 impl Summariser {
     /// Does what follows a commit to a shared store, for an advisor that has just written these records.
     pub fn settle_as_writer_of(&self, jobs: Vec<crate::records::JobRecord>) {
-        let written = jobs.into_iter().map(|job| (job.id.clone(), job)).collect();
-        self.settle(0, &Default::default(), written).unwrap();
+        let written: crate::analysis::jobs::Parts =
+            jobs.into_iter().map(|job| (job.id.clone(), job)).collect();
+        self.settle(0, &written, &Default::default(), written.clone().into()).unwrap();
         self.rebuild().unwrap();
     }
 }

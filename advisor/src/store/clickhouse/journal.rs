@@ -25,7 +25,9 @@ use super::{lock, successor};
 use crate::period::{HOUR, Period};
 use crate::store::Stale;
 
-/// An advisor with work ticks every minute. A list that nobody has ticked for in this time is abandoned.
+/// An advisor that is at work stores a tick at least this often.
+const PULSE: Duration = Duration::from_secs(45);
+/// A list that nobody has ticked for in this time is abandoned.
 pub const ABANDONED: Duration = Duration::from_secs(170);
 
 #[derive(Deserialize, Row, Serialize)]
@@ -63,7 +65,10 @@ pub struct Journal {
     /// The last number of each of its own lists. Its lock keeps a list's entries in order.
     numbers: [Mutex<u64>; 2],
     work: Mutex<Work>,
+    /// What the summaries now being made carry.
     tick: AtomicU64,
+    /// The last tick that it tried to store, and when.
+    ticked: Mutex<Option<(u64, Instant)>>,
     /// Each open list's tick, and since when it has been seen at that.
     watched: Mutex<BTreeMap<List, (u64, Instant)>>,
 }
@@ -94,25 +99,39 @@ fn open_lists(connection: &Connection) -> Result<Vec<Open>> {
     Ok(open.filter(|list| list.last > list.done).collect())
 }
 
-/// Of all that any advisor has yet to do: the earliest time that it describes, and when the first
-/// of it was written.
-pub fn oldest_open(connection: &Connection) -> Result<(i64, i64)> {
-    let open = open_lists(connection)?;
-    if open.is_empty() {
-        return Ok((i64::MAX, i64::MAX));
+/// The earliest times in all that any advisor has yet to do, or `i64::MAX` where there is nothing.
+#[derive(Debug, PartialEq)]
+pub struct Oldest {
+    pub batch_ms: i64,
+    pub stale_ms: i64,
+    pub written_ms: i64,
+}
+
+impl Oldest {
+    pub const NONE: Self = Self { batch_ms: i64::MAX, stale_ms: i64::MAX, written_ms: i64::MAX };
+
+    pub fn read(connection: &Connection) -> Result<Self> {
+        let (open, mut oldest) = (open_lists(connection)?, Self::NONE);
+        if open.is_empty() {
+            return Ok(oldest);
+        }
+        let kinds: Vec<(u8, i64, u32)> = connection.rows(&format!(
+            "SELECT list, min(oldest_ms), min(written) FROM {} WHERE {} GROUP BY list",
+            connection.name(JOURNAL.name),
+            after(open.iter().map(|it| (it.list, it.done))),
+        ))?;
+        for (kind, oldest_ms, written) in kinds {
+            *if kind == ARRIVALS { &mut oldest.batch_ms } else { &mut oldest.stale_ms } = oldest_ms;
+            oldest.written_ms = oldest.written_ms.min(ms_of(written));
+        }
+        Ok(oldest)
     }
-    let (described_ms, written): (i64, u32) = connection.value(&format!(
-        "SELECT min(oldest_ms), min(written) FROM {} WHERE {}",
-        connection.name(JOURNAL.name),
-        after(open.iter().map(|it| (it.list, it.done))),
-    ))?;
-    Ok((described_ms, ms_of(written)))
 }
 
 impl Journal {
     pub fn new() -> Result<Self> {
-        let (numbers, work, tick, watched) = Default::default();
-        Ok(Self { advisor: getrandom::u64()?, numbers, work, tick, watched })
+        let (numbers, work, tick, ticked, watched) = Default::default();
+        Ok(Self { advisor: getrandom::u64()?, numbers, work, tick, ticked, watched })
     }
 
     pub fn work(&self) -> MutexGuard<'_, Work> {
@@ -160,10 +179,27 @@ impl Journal {
         self.add(connection, STALE, stale.iter().map(item).collect())
     }
 
+    /// Takes the tick for the summaries whose inputs are read next.
+    pub fn begin(&self, connection: &Connection) -> Result<()> {
+        self.advance(connection).map(|tick| self.tick.store(tick, Ordering::Relaxed))
+    }
+
+    /// Shows during a long pass that this advisor is still at work.
+    pub fn pulse(&self, connection: &Connection) -> Result<()> {
+        let is_due = lock(&self.ticked).is_some_and(|(_, when)| when.elapsed() >= PULSE);
+        if is_due { self.advance(connection).map(drop) } else { Ok(()) }
+    }
+
+    /// The silence of others means nothing while the store fails.
+    fn forgiving<T>(&self, outcome: Result<T>) -> Result<T> {
+        outcome.inspect_err(|_| lock(&self.watched).clear())
+    }
+
     /// Takes a new tick, and stores it with how far this advisor has come.
-    pub fn advance(&self, connection: &Connection) -> Result<()> {
+    fn advance(&self, connection: &Connection) -> Result<u64> {
         let sql = format!("SELECT max(tick) FROM {}", connection.name(PROGRESS.name));
-        let tick = successor(connection.value::<u64>(&sql)?.max(self.tick()));
+        let own = lock(&self.ticked).map_or(0, |(tick, _)| tick);
+        let tick = successor(connection.value::<u64>(&sql)?.max(own));
         let done = self.work().standing(List { advisor: self.advisor, kind: ARRIVALS });
         let row = |(List { advisor, kind }, done): (&List, &u64)| Progress {
             advisor: *advisor,
@@ -172,21 +208,21 @@ impl Journal {
             done: *done,
             tick,
         };
-        self.tick.store(tick, Ordering::Relaxed);
-        connection.insert(PROGRESS.name, &Vec::from_iter(done.iter().map(row)))?;
+        *lock(&self.ticked) = Some((tick, Instant::now()));
+        self.forgiving(connection.insert(PROGRESS.name, &Vec::from_iter(done.iter().map(row))))?;
         self.work().told(&done);
-        Ok(())
+        Ok(tick)
     }
 
     /// Stores how far this advisor has come, if that is news.
     pub fn tell(&self, connection: &Connection) -> Result<()> {
         let has_news = self.work().has_news();
-        if has_news { self.advance(connection) } else { Ok(()) }
+        if has_news { self.advance(connection).map(drop) } else { Ok(()) }
     }
 
     /// Takes on the lists that are abandoned at `now`, and all others if they hold at most `most` items.
     pub fn adopt(&self, connection: &Connection, most: usize, now: Instant) -> Result<()> {
-        let mut open = open_lists(connection)?;
+        let mut open = self.forgiving(open_lists(connection))?;
         open.retain(|it| it.list.advisor != self.advisor);
         let mut watched = lock(&self.watched);
         let since =

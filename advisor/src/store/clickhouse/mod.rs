@@ -81,7 +81,7 @@ impl Shared for ClickHouseStore {
     }
 
     fn begin(&self) -> Result<()> {
-        self.journal.advance(&self.connection)
+        self.journal.begin(&self.connection)
     }
 
     fn end(&self) -> Result<()> {
@@ -107,6 +107,7 @@ impl Store for ClickHouseStore {
     }
 
     fn facts_of(&self, wanted: &[(&str, Period)]) -> Result<Vec<Facts>> {
+        self.journal.pulse(&self.connection)?;
         self.read_facts(wanted)
     }
 
@@ -127,6 +128,7 @@ impl Store for ClickHouseStore {
     }
 
     fn evidence_of(&self, node_ids: &[&str], period: Period) -> Result<Vec<Vec<NodeMinute>>> {
+        self.journal.pulse(&self.connection)?;
         self.read_minutes(node_ids, period)
     }
 

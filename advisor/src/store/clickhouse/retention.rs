@@ -5,10 +5,11 @@ use std::collections::BTreeMap;
 use anyhow::Result;
 use perstep_config::Retention;
 
+use super::journal::Oldest;
 use super::records::Record;
 use super::sql::{LISTED, ms_of, within};
 use super::tables::{BATCHES, EVIDENCE, JOURNAL, LEDGERS, SAMPLES, Table};
-use super::{ClickHouseStore, journal, lock};
+use super::{ClickHouseStore, lock};
 use crate::period::{DAY, HOUR, Period, floor};
 use crate::records::{JobRecord, NodeRecord};
 
@@ -26,25 +27,21 @@ impl ClickHouseStore {
     pub(super) fn expire(&self, now_ms: i64, retention: Retention) -> Result<()> {
         let mut upkeep = lock(&self.upkeep);
         let cutoff = |days: u16| now_ms - i64::from(days) * DAY;
-        let (described_ms, written_ms) = journal::oldest_open(&self.connection)?;
+        let oldest = Oldest::read(&self.connection)?;
         // Work reads the minutes around what it describes.
-        let needed_from = described_ms - HOUR;
-        let raw = cutoff(retention.raw_days).min(needed_from);
+        let raw_from = oldest.batch_ms - HOUR;
+        let needed_from = raw_from.min(oldest.stale_ms - HOUR);
         let ledger_cutoff = cutoff(retention.ledger_days);
         // Batches go before their samples, since a listed batch is taken to be whole.
-        for (table, cutoff_ms) in [
-            (&BATCHES, raw),
-            (&SAMPLES, raw),
-            (&EVIDENCE, cutoff(retention.evidence_days).min(needed_from)),
-            (&LEDGERS, ledger_cutoff),
-            (&JOURNAL, cutoff(1).min(written_ms)),
+        for (table, cutoff_ms, needed_from) in [
+            (&BATCHES, cutoff(retention.raw_days), raw_from),
+            (&SAMPLES, cutoff(retention.raw_days), raw_from),
+            (&EVIDENCE, cutoff(retention.evidence_days), needed_from),
+            (&LEDGERS, ledger_cutoff, i64::MAX),
+            (&JOURNAL, cutoff(1), oldest.written_ms),
         ] {
-            self.drop_before(
-                table,
-                cutoff_ms,
-                now_ms,
-                upkeep.resting.entry(table.name).or_default(),
-            )?;
+            let resting = upkeep.resting.entry(table.name).or_default();
+            self.drop_before(table, cutoff_ms, needed_from, now_ms, resting)?;
         }
         if upkeep.swept_day != Some(now_ms / DAY) {
             let sql = format!("SELECT min(hour) FROM {}", self.connection.name(LEDGERS.name));
@@ -61,6 +58,7 @@ impl ClickHouseStore {
         &self,
         table: &Table,
         cutoff_ms: i64,
+        needed_from: i64,
         now_ms: i64,
         resting: &mut BTreeMap<u64, (u64, i64)>,
     ) -> Result<()> {
@@ -76,9 +74,11 @@ impl ClickHouseStore {
             (number, (rows, before.map_or(now_ms, |(_, since_ms)| *since_ms)))
         };
         *resting = expired.into_iter().map(watch).collect();
-        let rested = resting.extract_if(.., |_, (_, since_ms)| now_ms - *since_ms >= REST);
-        Vec::from_iter(rested)
-            .into_iter()
+        let is_due = |number: &u64, (_, since_ms): &mut (u64, i64)| {
+            now_ms - *since_ms >= REST && (*number as i64 + 1) * partitions.length <= needed_from
+        };
+        resting
+            .extract_if(.., is_due)
             .try_for_each(|(it, _)| self.connection.drop_partition(table, it))
     }
 

@@ -5,9 +5,10 @@ use std::{env, thread};
 
 use perstep_proto::v1::Batch;
 
-use super::journal::ABANDONED;
+use super::journal::{ABANDONED, Oldest};
 use super::*;
 use crate::analysis::facts::node_id;
+use crate::period::{DAY, HOUR};
 use crate::scenario::{START, at, hours};
 use crate::store::contract::{Advisor, two_nodes};
 use crate::summariser::Summariser;
@@ -38,6 +39,15 @@ impl Database {
     pub fn rows(&self, table: &str) -> u64 {
         let sql = format!("SELECT count() FROM {}", self.connection.name(table));
         self.connection.value(&sql).unwrap()
+    }
+
+    /// Whether a table is empty within seconds. Replicas drop a partition in their own time.
+    pub fn empties(&self, table: &str) -> bool {
+        (0..100).any(|_| {
+            let is_empty = self.rows(table) == 0;
+            thread::sleep(std::time::Duration::from_millis(if is_empty { 0 } else { 100 }));
+            is_empty
+        })
     }
 
     /// Runs a statement on every server. `DB` stands for the database, and `HERE` ends a table's name.
@@ -92,7 +102,7 @@ fn advisors_that_start_and_work_at_once_on_alternate_and_resent_batches_agree_wi
         }
     });
     Advisor::reference(&two_nodes()).assert_same(database.open());
-    assert_eq!(journal::oldest_open(&database.connection).unwrap(), (i64::MAX, i64::MAX));
+    assert_eq!(Oldest::read(&database.connection).unwrap(), Oldest::NONE);
 }
 
 #[test]
@@ -169,12 +179,27 @@ fn an_advisor_summarises_its_own_batches_without_reading_samples_back() {
     let database = Database::empty();
     let store = database.open();
     store.append(&two_nodes()).unwrap();
-    store.connection.drop_partition(&tables::SAMPLES, (START / crate::period::DAY) as u64).unwrap();
-    while database.rows("samples") > 0 {
-        thread::sleep(std::time::Duration::from_millis(50));
-    }
+    store.connection.drop_partition(&tables::SAMPLES, (START / DAY) as u64).unwrap();
+    assert!(database.empties("samples"));
     keep_up(&store);
     Advisor::reference(&two_nodes()).assert_same(store);
+}
+
+#[test]
+#[ignore = "needs ClickHouse"]
+fn a_ledger_that_another_advisor_must_rebuild_keeps_its_evidence_but_not_its_samples() {
+    let database = Database::empty();
+    let (store, other) = (database.open(), database.open());
+    store.append(&two_nodes()[..10]).unwrap();
+    keep_up(&store);
+    other.commit(0, &[], &[], &[Stale { hour_ms: START, node_id: "node".into() }]).unwrap();
+    for hour in [0, 1] {
+        store.maintain(START + 20 * DAY + hour * HOUR, Retention::default()).unwrap();
+    }
+    assert!(database.empties("samples") && database.rows("evidence") > 0);
+    Summariser::new(store.clone()).catch_up().unwrap();
+    store.maintain(START + 20 * DAY + HOUR, Retention::default()).unwrap();
+    assert!(database.empties("evidence"));
 }
 
 #[test]
