@@ -30,12 +30,21 @@ pub struct ClickHouseConfig {
     pub credentials_file: Option<PathBuf>,
     /// Authorities to trust beside the system's.
     pub ca_file: Option<PathBuf>,
+    /// An insert waits for a majority of a shard's replicas, and not for all.
+    pub majority_quorum: bool,
 }
 
 impl Default for ClickHouseConfig {
     fn default() -> Self {
         let (urls, database) = (Vec::new(), "perstep".into());
-        Self { urls, database, cluster: None, credentials_file: None, ca_file: None }
+        Self {
+            urls,
+            database,
+            cluster: None,
+            credentials_file: None,
+            ca_file: None,
+            majority_quorum: false,
+        }
     }
 }
 
@@ -51,6 +60,7 @@ struct Table {
     cluster: Option<String>,
     credentials_file: Option<PathBuf>,
     ca_file: Option<PathBuf>,
+    majority_quorum: bool,
     /// Apart from the advisor's own, which would turn off TLS for agents too.
     insecure_plaintext: bool,
 }
@@ -71,6 +81,7 @@ impl<'de> Deserialize<'de> for ClickHouseConfig {
                 cluster: table.cluster,
                 credentials_file: table.credentials_file,
                 ca_file: table.ca_file,
+                majority_quorum: table.majority_quorum,
             })
         })
     }

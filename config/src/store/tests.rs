@@ -17,6 +17,7 @@ fn the_table_has_defaults_and_paths_relative_to_the_file_and_may_stand_beside_sl
     let config = load(&text).unwrap();
     let urls = ["https://a:8443", "http://[::1]:8123", "http://localhost:1/ch"];
     let expected = ClickHouseConfig {
+        majority_quorum: false,
         urls: urls.map(String::from).into(),
         database: "perstep".into(),
         cluster: Some("eu-1".into()),

@@ -12,7 +12,10 @@ use serde::Deserialize;
 use super::connection::Connection;
 use super::sql::{among, date_time, touching};
 use super::tables::{SAMPLES, width};
-use crate::period::{HOUR, Period, floor};
+use crate::period::{HOUR, MINUTE, Period, floor};
+
+/// As in the table's key.
+const STRETCH: i64 = 10 * MINUTE;
 
 static METRICS: LazyLock<Vec<(Metric, usize)>> =
     LazyLock::new(|| Metric::all().map(|metric| (metric, width(metric))).collect());
@@ -88,7 +91,11 @@ pub fn read(
     wanted.iter().for_each(|(id, period)| by_period.entry(*period).or_default().push(id));
     let conditions = Vec::from_iter(by_period.into_iter().map(|(period, ids)| {
         let (hours, Period { from, to }) = (touching("hour", HOUR, period), period);
-        format!("({hours} AND {} AND end_ms >= {from} AND end_ms < {to})", among("node_id", ids))
+        let (first, last, nodes) = (from / STRETCH, (to - 1) / STRETCH, among("node_id", ids));
+        format!(
+            "({hours} AND intDiv(end_ms, {STRETCH}) BETWEEN {first} AND {last} AND {nodes} \
+             AND end_ms >= {from} AND end_ms < {to})"
+        )
     }));
     if conditions.is_empty() {
         return Ok(BTreeMap::new());

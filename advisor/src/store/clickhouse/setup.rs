@@ -18,6 +18,9 @@ const CURRENT: u32 = 22;
 const LONGEST_STATEMENT: usize = 4 << 20;
 /// How long a change of the schema waits for every server of the cluster.
 const SCHEMA_WAIT_SECONDS: u32 = 45;
+/// Without the last two, a replica's copy and a merged part would be lost with the power.
+const SYNCED: &str = ", fsync_after_insert = 1, fsync_part_directory = 1, \
+    min_compressed_bytes_to_fsync_after_fetch = 1, min_rows_to_fsync_after_merge = 1";
 
 #[derive(Row, Serialize)]
 struct Format {
@@ -55,9 +58,11 @@ fn replicas(connection: &Connection) -> Result<u64> {
 /// Makes every insert wait until it is stored, and every read see all inserts that have returned.
 fn apply_settings(connection: &mut Connection) -> Result<u64> {
     let replicas = replicas(connection)?;
-    let quorum = replicas / 2 + 1;
+    let quorum = if connection.config.majority_quorum { replicas / 2 + 1 } else { replicas };
     // Where some replicas may lag, reads must ask which do, and that needs inserts to take turns.
     let may_lag = quorum < replicas;
+    // What looks like one server may be a service with replicas behind it. A real one ignores this.
+    let is_opaque = connection.config.cluster.is_none();
     let wanted = [
         ("async_insert", 0),
         ("insert_distributed_sync", 1),
@@ -65,10 +70,11 @@ fn apply_settings(connection: &mut Connection) -> Result<u64> {
         ("insert_quorum", if replicas > 1 { quorum } else { 0 }),
         ("insert_quorum_timeout", PATIENCE.as_millis() as u64),
         ("insert_quorum_parallel", (!may_lag).into()),
-        ("select_sequential_consistency", may_lag.into()),
+        ("select_sequential_consistency", (may_lag || is_opaque).into()),
         ("skip_unavailable_shards", 0),
         ("use_query_cache", 0),
         ("max_partitions_per_insert_block", 0),
+        ("max_partition_size_to_drop", 0),
         ("max_query_size", LONGEST_STATEMENT as u64),
         ("distributed_ddl_task_timeout", SCHEMA_WAIT_SECONDS.into()),
     ];
@@ -128,9 +134,15 @@ impl Schema<'_> {
             let lacks =
                 |name: &str, it: &Column| !present.contains(&(name.into(), it.name.clone()));
             let (local, columns) = (connection.local(table), table.columns());
-            self.add(&local, Vec::from_iter(columns.iter().filter(|it| lacks(&local, it))))?;
-            // It holds no rows, and not every version can alter it on a whole cluster.
-            if local != table.name && columns.iter().any(|it| lacks(table.name, it)) {
+            let missing = |name: &str| Vec::from_iter(columns.iter().filter(|it| lacks(name, it)));
+            self.add(&local, missing(&local))?;
+            if local == table.name || missing(table.name).is_empty() {
+                continue;
+            }
+            if self.is_current {
+                self.add(table.name, missing(table.name))?;
+            } else {
+                // Old servers cannot alter it on a whole cluster, and it holds no rows.
                 let (name, everywhere) = (connection.name(table.name), connection.everywhere());
                 connection.execute(&format!("DROP TABLE IF EXISTS {name}{everywhere}"))?;
                 self.create(table)?;
@@ -175,7 +187,7 @@ impl Schema<'_> {
             _ if !self.is_current => return format!("`{name}` {kind}"),
             Holds::Times => "Delta, ZSTD(1)",
             Holds::Readings => "T64, ZSTD(1)",
-            Holds::Label | Holds::Other => "ZSTD(1)",
+            Holds::Label | Holds::Sought | Holds::Other => "ZSTD(1)",
         };
         let kind = match holds {
             Holds::Label => &kind.replace("String", "LowCardinality(String)"),
@@ -198,11 +210,17 @@ impl Schema<'_> {
         };
         let columns = Vec::from_iter(table.columns().iter().map(|it| self.define(it))).join(", ");
         let parted = table.partitions.map(|it| format!(" PARTITION BY {}", it.number()));
-        let synced =
-            self.is_current.then_some(", fsync_after_insert = 1, fsync_part_directory = 1");
+        let synced = self.is_current.then_some(SYNCED);
+        let sought = table
+            .columns()
+            .into_iter()
+            .filter(|it| self.is_current && matches!(it.holds, Holds::Sought));
+        let indexes = String::from_iter(sought.map(|Column { name, .. }| {
+            format!(", INDEX by_{name} {name} TYPE bloom_filter(0.001) GRANULARITY 1")
+        }));
         let local = connection.local(table);
         connection.execute(&format!(
-            "CREATE TABLE IF NOT EXISTS {}{everywhere} ({columns}) ENGINE = {engine}{} \
+            "CREATE TABLE IF NOT EXISTS {}{everywhere} ({columns}{indexes}) ENGINE = {engine}{} \
              ORDER BY ({order}) SETTINGS index_granularity = {granule}{}",
             connection.name(&local),
             parted.unwrap_or_default(),

@@ -14,6 +14,8 @@ pub enum Holds {
     Times,
     /// Numbers that vary in their low bits.
     Readings,
+    /// Values by which rows are looked up, outside the table's key.
+    Sought,
     Other,
 }
 
@@ -43,7 +45,7 @@ pub struct Table {
     pub granule: u32,
 }
 
-use Holds::{Label, Other, Readings, Times};
+use Holds::{Label, Other, Readings, Sought, Times};
 
 /// It is made first, so that its presence marks the other tables as perstep's.
 pub const FORMAT: Table = Table {
@@ -68,7 +70,8 @@ pub const SAMPLES: Table = Table {
         ("interval_ms", "UInt32", Readings),
     ],
     engine: ("Replacing", ""),
-    order: "hour, node_id, device_id, source, metric_bits, end_ms",
+    // Ten minutes lie together, so that reading one back does not read its whole hour.
+    order: "hour, intDiv(end_ms, 600000), node_id, device_id, source, metric_bits, end_ms",
     partitions: Some(Partitions { column: "hour", length: DAY }),
     shard_by: "node_id",
     granule: 8192,
@@ -149,8 +152,8 @@ pub const JOBS: Table = Table {
         ("user", "String", Other),
         ("account", "String", Other),
         ("part_of", "String", Other),
-        ("workload", "String", Other),
-        ("meeting", "String", Other),
+        ("workload", "String", Sought),
+        ("meeting", "String", Sought),
         ("record", "String", Other),
     ],
     engine: ("VersionedCollapsing", "sign, revision"),
