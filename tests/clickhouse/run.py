@@ -8,26 +8,31 @@ import os
 import re
 import subprocess
 import sys
-import tempfile
 import time
 from contextlib import ExitStack
 from pathlib import Path
 
 from program import TIED
 from serve import end_tidily
-from servers import Servers
+from servers import Servers, scratch
 
 LIMIT_SECONDS = 1800
-# The test program, the tests of it to run, and the layout that they are given.
+ON_ANY_SERVER = ["clickhouse::", "--skip", "clickhouse::own::"]
+# The test program, its tests, and the layout that they are given unless they start their own.
 SUITES = [
-    ("perstep", "clickhouse::", "2x2"),
-    ("perstep", "clickhouse::", "chdb"),
+    ("faults", ["clickhouse::own::"], None),
+    ("perstep", ["clickhouse::"], "2x2"),
+    ("faults", ON_ANY_SERVER, "2x2"),
+    ("perstep", ["clickhouse::"], "chdb"),
+    ("faults", ON_ANY_SERVER, "chdb"),
 ]
 
 
 def build() -> dict[str, tuple[str, Path]]:
-    """Each test program of the workspace by name, and the folder that cargo would run it in."""
+    """The test programs by name, and the folder that cargo would run it in."""
     command = "cargo test --workspace --locked --no-run --message-format=json-render-diagnostics"
+    # Asking for a package's tests is what builds its binary.
+    command += " --bin perstep --test faults --test cli --test embedded"
     output = subprocess.run(command.split(), stdout=subprocess.PIPE, check=True).stdout
     return {
         built["target"]["name"]: (built["executable"], Path(built["manifest_path"]).parent)
@@ -38,7 +43,7 @@ def build() -> dict[str, tuple[str, Path]]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--long", action="store_true", help="keep the load up for longer")
+    parser.add_argument("--long", action="store_true", help="send a larger fleet, and kill more")
     args = parser.parse_args()
     programs = build()
     end_tidily(LIMIT_SECONDS)
@@ -51,19 +56,21 @@ def main() -> None:
     with ExitStack() as stack:
         running = []
         for name, tests, layout in SUITES:
-            folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-            servers = stack.enter_context(Servers(layout, folder))
+            folder = Path(stack.enter_context(scratch()))
+            given = stack.enter_context(Servers(layout, folder)).environment() if layout else {}
             program, package = programs[name]
             with (folder / "tests.log").open("wb") as log:
                 child = subprocess.Popen(
-                    [*TIED, program, "--ignored", tests],
+                    [*TIED, program, "--ignored", *tests],
                     cwd=package,
-                    env=env | servers.environment(),
+                    env=env | given,
                     stdout=log,
                     stderr=log,
                 )
             stack.callback(child.kill)
-            running.append((f"{tests} of {name} on {layout}", child, folder / "tests.log"))
+            running.append(
+                (f"{name} on {layout or 'servers of its own'}", child, folder / "tests.log")
+            )
         for title, child, path in running:
             status, output = child.wait(), path.read_text(errors="replace")
             print(f"=== {title}{output}", flush=True)

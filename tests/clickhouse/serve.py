@@ -7,10 +7,9 @@ import ctypes
 import shlex
 import signal
 import sys
-import tempfile
 from pathlib import Path
 
-from servers import LAYOUTS, Servers
+from servers import LAYOUTS, Servers, scratch
 
 PR_SET_PDEATHSIG = 1
 
@@ -49,7 +48,7 @@ def main() -> None:
         parser.error("seconds must be at least 1")
     end_tidily(args.seconds)
     with (
-        tempfile.TemporaryDirectory(prefix="perstep-clickhouse-") as folder,
+        scratch() as folder,
         Servers(args.layout, Path(folder)) as servers,
     ):
         for name, value in servers.environment().items():

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import os
 import secrets
 import socket
 import subprocess
 import sys
 import urllib.request
 from pathlib import Path
+from shutil import disk_usage
 from string import Template
+from tempfile import TemporaryDirectory
 from typing import Self
 
 from program import Program, free_ports
@@ -21,6 +24,13 @@ USER = "perstep"
 # How soon the others learn that a replica is dead.
 SESSION_MS = 6000
 OPENER = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+
+
+def scratch() -> TemporaryDirectory[str]:
+    """In memory if there is room and TMPDIR is not set: each insert makes hundreds of files."""
+    memory = Path("/dev/shm")
+    fits = "TMPDIR" not in os.environ and memory.is_dir() and disk_usage(memory).free > 4 << 30
+    return TemporaryDirectory(prefix="perstep-clickhouse-", dir=memory if fits else None)
 
 
 def ask(url: str, sql: str) -> str:

@@ -2,6 +2,7 @@
 
 mod agents;
 mod audit;
+mod clickhouse;
 #[path = "../e2e/clock.rs"]
 mod clock;
 mod connection;
@@ -18,3 +19,17 @@ mod sender;
 mod site;
 mod truth;
 mod volume;
+
+// The demo's fleet, and what it needs of the advisor's source.
+#[allow(dead_code, reason = "the advisor uses the rest")]
+#[path = "../../advisor/src/demo/fleet.rs"]
+mod demo;
+#[allow(dead_code, reason = "the advisor uses the rest")]
+#[path = "../../advisor/src/period.rs"]
+mod period;
+#[allow(dead_code, reason = "the advisor uses the rest")]
+#[path = "../../advisor/src/simulation/mod.rs"]
+mod simulation;
+mod words {
+    pub const GIB: f64 = (1u64 << 30) as f64;
+}

@@ -5,6 +5,7 @@ use std::collections::VecDeque;
 use std::rc::Rc;
 
 use anyhow::{Context, Result, bail};
+use perstep_load::node::Node;
 use perstep_proto::transport::{Connection, Target};
 use perstep_proto::v1::ingest_service_client::IngestServiceClient;
 use perstep_proto::v1::{AgentHealth, PushRequest};
@@ -14,7 +15,6 @@ use tokio::task::{JoinSet, LocalSet};
 use tokio::time::{Instant, sleep_until};
 use tokio_stream::wrappers::UnboundedReceiverStream;
 
-use crate::node::Node;
 use crate::plan::Plan;
 use crate::totals::Totals;
 

@@ -4,11 +4,7 @@
 //! and a run that begins where another ended continues it.
 
 mod advisor;
-mod chance;
-mod jobs;
-mod node;
 mod plan;
-mod signals;
 #[cfg(test)]
 mod tests;
 mod totals;

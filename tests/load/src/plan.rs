@@ -4,8 +4,7 @@ use std::ops::Range;
 use std::time::Duration;
 
 use clap::{Args, value_parser};
-
-use crate::node::{BATCH_MS, DEVICES, Node};
+use perstep_load::node::{BATCH_MS, DEVICES, Node};
 
 #[derive(Args, Clone, Copy)]
 pub struct Plan {

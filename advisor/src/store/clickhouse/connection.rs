@@ -86,7 +86,12 @@ fn cause(error: &Error) -> String {
             text.lines().take(1).flat_map(str::chars).take(LONGEST_ERROR).collect()
         }
         Error::TimedOut => format!("no answer in {} s", ANSWER.as_secs()),
-        other => root_cause(other),
+        other => match root_cause(other) {
+            cause if cause.contains("UnknownIssuer") => {
+                format!("{cause}; name its authority in clickhouse.ca_file")
+            }
+            cause => cause,
+        },
     }
 }
 

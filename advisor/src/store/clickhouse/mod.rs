@@ -239,6 +239,8 @@ impl Store for ClickHouseStore {
 
     fn maintain(&self, now_ms: i64, retention: Retention) -> Result<()> {
         lock(&self.recent).forget(Instant::now());
-        self.expire(now_ms, retention)
+        let expired = self.expire(now_ms, retention);
+        tracing::debug!("the store has had its upkeep");
+        expired
     }
 }
