@@ -10,5 +10,6 @@ need_python
 "$python" -m pip install --quiet --disable-pip-version-check -r tests/bench/requirements.txt
 need_debian /usr/bin/time time
 need_unpacked victoria-metrics
+need_clickhouse
 cargo build --release --workspace --locked --features perstep/seed
 exec "$python" -B tests/bench/run.py --build "${CARGO_TARGET_DIR:-target}/release" "$@"

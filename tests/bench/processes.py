@@ -81,7 +81,7 @@ class Process:
     def cpu_seconds(self) -> float:
         """User and system time of all its threads, past and present, to the nanosecond."""
         # The id that clock_getcpuclockid(3) gives for a process.
-        return time.clock_gettime((~self.child.pid << 3) | 2)
+        return time.clock_gettime((~int(self.proc.name) << 3) | 2)
 
     def _status_mb(self, field: str) -> float:
         status = (self.proc / "status").read_text()

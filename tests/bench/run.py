@@ -15,6 +15,7 @@ from pathlib import Path
 
 import agent
 import analyze
+import clickhouse
 import disk
 import queries
 import soak
@@ -28,6 +29,7 @@ BENCHMARKS: dict[str, Callable[[Bench], Iterable[Result]]] = {
     "disk": disk.run,
     "queries": queries.measure,
     "soak": soak.run,
+    "clickhouse": clickhouse.run,
 }
 
 

@@ -94,8 +94,8 @@ class Skipping(Advisor):
 class Stepped(Skipping):
     """Only its timers skip, so it takes live data throughout."""
 
-    def __init__(self, bench: Bench, folder: Path) -> None:
-        super().__init__(bench, folder)
+    def __init__(self, bench: Bench, folder: Path, *flags: str | Path) -> None:
+        super().__init__(bench, folder, *flags)
         self.skipped, self.stepped_at = 0.0, time.monotonic()
 
     def step(self, minutes: int = 1) -> None:
