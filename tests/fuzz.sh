@@ -25,6 +25,7 @@ requests    advisor -       cli/spec.rs cli/values.rs web/asked.rs
 store       advisor -       store/sled
 backup      advisor -       backup
 pushes      advisor -       ingest/framing.rs
+wire        advisor -       wire
 batches     advisor -       ingest"
 
 build() {

@@ -9,7 +9,8 @@ torch_python=${PERSTEP_TORCH_PYTHON:-$tools/torch/bin/python}
 from_debian() {
     local as_root=()
     ((EUID == 0)) || as_root=(sudo)
-    "${as_root[@]}" apt-get update -qq
+    [[ -v apt_updated ]] || "${as_root[@]}" apt-get update -qq
+    apt_updated=1
     "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -qq -y --no-install-recommends "$@"
 }
 

@@ -75,6 +75,12 @@ fn pushes() {
     );
 }
 
+#[test]
+fn wire() {
+    use crate::wire::fuzz::*;
+    run("wire", &[("ledger", ledger), ("request", request), ("folded", folded)], &seeds());
+}
+
 /// A page holds the items that follow one another, and its token leads to the next.
 fn page(token: &[u8]) {
     let cut = |token: &str| {

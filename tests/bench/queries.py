@@ -98,6 +98,7 @@ def during_ingest(bench: Bench, store: Seeded) -> Figures:
         with Process(live, bench.scratch / "load.log") as sender:
             time.sleep(WARM_SECONDS)
             report(advisor, store, figures)
+            require_ingest(advisor, store.devices, now)
             pages = [job_page(advisor, job) for job in store.jobs[:JOB_PAGES]]
             figures.typical_page, figures.slowest_page = statistics.median(pages), max(pages)
             figures.overview = timed(lambda: fetch(advisor.url))

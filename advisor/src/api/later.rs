@@ -17,7 +17,7 @@ use super::AT_ONCE;
 const KEPT_FOR: Duration = Duration::from_secs(60);
 
 /// A longer list is kept encoded, which takes a third of the memory and three times the work.
-const MOST_PLAIN_PAGES: usize = 8;
+const MOST_PLAIN_ITEMS: usize = 8000;
 
 /// A request for one page of a list.
 pub trait Paged: Message + Clone + 'static {
@@ -25,10 +25,16 @@ pub trait Paged: Message + Clone + 'static {
 
     /// The request for the page after this one.
     fn after(&self, page: &Self::Page) -> Self;
+
+    fn items(page: &Self::Page) -> usize;
 }
 
 impl Paged for ListJobsRequest {
     type Page = ListJobsResponse;
+
+    fn items(page: &Self::Page) -> usize {
+        page.jobs.len()
+    }
 
     fn after(&self, page: &Self::Page) -> Self {
         Self { page_token: page.next_page_token().into(), ..self.clone() }
@@ -37,6 +43,10 @@ impl Paged for ListJobsRequest {
 
 impl Paged for ListRecommendationsRequest {
     type Page = ListRecommendationsResponse;
+
+    fn items(page: &Self::Page) -> usize {
+        page.recommendations.len() + page.abstentions.len()
+    }
 
     fn after(&self, page: &Self::Page) -> Self {
         Self { page_token: page.next_page_token().into(), ..self.clone() }
@@ -68,7 +78,8 @@ impl Later {
 
     /// Gives the first of `pages`, which answers `request`, and keeps the rest.
     pub fn keep<R: Paged>(self: &Arc<Self>, request: &R, pages: Vec<R::Page>) -> R::Page {
-        let (plain, mut pages) = (pages.len() <= MOST_PLAIN_PAGES, pages.into_iter());
+        let plain = pages.iter().map(R::items).sum::<usize>() <= MOST_PLAIN_ITEMS;
+        let mut pages = pages.into_iter();
         let (first, mut list) = (pages.next().unwrap_or_default(), List::new());
         let mut next = request.after(&first);
         for page in pages {
@@ -111,7 +122,7 @@ mod tests {
     #[tokio::test]
     async fn a_long_list_comes_back_whole() {
         let (later, request) = (Arc::<Later>::default(), ListJobsRequest::default());
-        let all = so_many("long", MOST_PLAIN_PAGES + 1);
+        let all = so_many("long", MOST_PLAIN_ITEMS + 1);
         let first = later.keep(&request, all.clone());
         let pages = std::iter::successors(Some(first), |page| later.take(&request.after(page)));
         assert_eq!(Vec::from_iter(pages), all);

@@ -143,15 +143,17 @@ impl Queries {
         let books = self.job_books(period(request.period, page.now_ms, WEEK)?, Detail::Ranks)?;
         let records = self.records(&books)?;
         let pages = page.cut_all(job::costliest(&books, &records), |(_, record)| record.id.clone());
-        let describe =
-            |(jobs, next_page_token): (Vec<(&JobBook, &JobRecord)>, _)| ListJobsResponse {
-                jobs: parallel::map(&jobs, |&(book, record)| Job {
-                    aliases: Vec::new(),
-                    ..job::brief(book, record)
-                }),
-                next_page_token,
-            };
-        Ok(pages.into_iter().map(describe).collect())
+        let describe = |&&(book, record): &&(&JobBook, &JobRecord)| Job {
+            aliases: Vec::new(),
+            ..job::brief(book, record)
+        };
+        let all = Vec::from_iter(pages.iter().flat_map(|(jobs, _)| jobs));
+        let mut described = parallel::map(&all, describe).into_iter();
+        let respond = |(jobs, next_page_token): (Vec<_>, _)| ListJobsResponse {
+            jobs: described.by_ref().take(jobs.len()).collect(),
+            next_page_token,
+        };
+        Ok(pages.into_iter().map(respond).collect())
     }
 
     /// The page asked for, and all after it.

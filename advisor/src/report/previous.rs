@@ -32,7 +32,7 @@ fn read(books: &Books<'_>) -> f64 {
 impl Previous {
     /// One for each team, where `None` is the whole fleet, which needs no records.
     pub fn of(books: &Books<'_>, records: &Jobs, teams: &[Option<&Team>]) -> Vec<Self> {
-        let jobs = job::costliest(books, records);
+        let jobs = std::cell::LazyCell::new(|| job::costliest(books, records));
         let of_team = |team: &Option<&Team>| Self {
             spend: match team {
                 Some(_) => Part::without_runs(books, jobs.clone(), *team).spend(),

@@ -96,7 +96,8 @@ pub async fn page(State(api): State<Api>, asked: Asked) -> Result<Page, Failure>
     let page = api.query(move |queries| {
         let books = queries.fleet_books(asked.period, Detail::Ranks)?;
         let records = queries.records(&books)?;
-        let (node, mut runs) = (asked.params.node.as_deref(), job::costliest(&books, &records));
+        let node = asked.params.node.as_deref().map(|id| books.shown_as(id));
+        let mut runs = job::costliest(&books, &records);
         if let Some(id) = node {
             runs.retain(|(book, _)| book.seats.iter().any(|seat| books.shown_as(&seat.node_id) == id));
         }
@@ -113,7 +114,7 @@ pub async fn page(State(api): State<Api>, asked: Asked) -> Result<Page, Failure>
                 }
             }, asked.periods()))
             @if all == 0 {
-                (empty("No job held a device in this period", html! {
+                (empty(if node.is_some() { "No job held a device of this node in this period" } else { "No job held a device in this period" }, html! {
                     p.muted { "A job appears here seconds after it takes a device on a node that runs the agent." }
                     p { a href=(asked.at("/nodes")) { "See which nodes report" } }
                 }))

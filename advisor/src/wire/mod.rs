@@ -4,6 +4,8 @@
 //! any up. Bytes in any other form, or damaged, are left to prost: the result is always prost's.
 
 mod batch;
+#[cfg(test)]
+pub mod fuzz;
 mod ledger;
 #[cfg(test)]
 mod tests;

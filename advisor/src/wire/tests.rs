@@ -8,7 +8,7 @@ use crate::scenario::one_batch;
 use crate::store::Detail;
 
 /// Every field is named and differs from its neighbours, so that a new one cannot be forgotten.
-fn full_ledger() -> NodeHour {
+pub fn full_ledger() -> NodeHour {
     let causes = vec![CauseTime { cause: 2, basis: 1, seconds: 0.5 }, CauseTime::default()];
     let integral = |quantity| Integral { quantity, seconds: 1.5, sum: -2.5 };
     let logged = |sum| Some(Logged { steps: 3.0, sum });
@@ -93,7 +93,7 @@ fn full_ledger() -> NodeHour {
     }
 }
 
-fn full_request() -> PushRequest {
+pub fn full_request() -> PushRequest {
     let Batch { roster, mut frames, holdings, .. } = one_batch();
     frames.truncate(2);
     frames.iter_mut().for_each(|frame| frame.columns[0].values[0] = -1);
@@ -115,6 +115,16 @@ fn full_request() -> PushRequest {
     PushRequest { batch: Some(batch), health: Some(AgentHealth::default()) }
 }
 
+pub fn assert_same<M: Message + Default + Clone>(
+    full: &M,
+    bytes: &[u8],
+    refill: impl FnOnce(&mut M, &[u8]) -> Result<(), DecodeError>,
+) {
+    let mut used = full.clone();
+    let found = refill(&mut used, bytes).map(|()| used.encode_to_vec());
+    assert_eq!(found, M::decode(bytes).map(|it| it.encode_to_vec()), "{bytes:?}");
+}
+
 /// Cuts, changes and repeats the bytes in many ways, and decodes each over the whole message.
 fn assert_like_prost<M: Message + Default + Clone + Debug>(
     full: &M,
@@ -126,9 +136,7 @@ fn assert_like_prost<M: Message + Default + Clone + Debug>(
     let damaged = (0..whole.len())
         .flat_map(|at| [whole[..at].to_vec(), changed(at, 1), changed(at, 8), changed(at, 0x80)]);
     for bytes in damaged.chain([whole.repeat(2)]) {
-        let mut used = full.clone();
-        let found = refill(&mut used, &bytes).map(|()| used.encode_to_vec());
-        assert_eq!(found, M::decode(&bytes[..]).map(|it| it.encode_to_vec()), "{bytes:?}");
+        assert_same(full, &bytes, &mut refill);
     }
 }
 

@@ -85,8 +85,11 @@ impl Credentials {
     }
 }
 
+/// A token in base64 may hold slashes, and one in 64 begins with one.
 fn may_be_token(text: &str) -> bool {
-    holds_token(text) || (text.len() >= SHORTEST_TOKEN && !text.contains('/'))
+    let in_a_folder = Path::new(text).ancestors().any(|it| it.parent().is_some() && it.is_dir());
+    let is_rooted = in_a_folder || (text.starts_with('/') && text.contains(['-', '_', '.']));
+    holds_token(text) || (text.len() >= SHORTEST_TOKEN && !is_rooted)
 }
 
 fn unreadable(path: &Path, error: &io::Error) -> String {
@@ -159,7 +162,12 @@ mod tests {
         let is_named =
             |text: &str| Credentials::read(text.as_ref()).err().unwrap().to_string().contains(text);
         assert!(is_named("/absent/perstep-agent-credentials-for-production"));
-        for token in [format!("perstep_{}", "9f".repeat(32)), "Zq-7_x".repeat(7)] {
+        for token in [
+            format!("perstep_{}", "9f".repeat(32)),
+            "Zq-7_x".repeat(7),
+            "/q+7x".repeat(9),
+            "Zq/7x".repeat(9),
+        ] {
             assert!(!is_named(&token), "{token}");
         }
         assert!(!is_named(&format!("/absent/perstep_{}/", "9f".repeat(32))));
