@@ -166,7 +166,7 @@ impl<'a> Draft<'a> {
             overlap::keep_within(&mut all, &books.total);
             overlap::keep_idle_within(&mut all, books);
         }
-        let mut recommendations = Vec::new();
+        let mut recommendations = Vec::with_capacity(all.len());
         for (about, findings) in self.findings {
             recommendations
                 .extend(findings.into_iter().map(|it| weekly::recommend(books, &about, it)));

@@ -45,7 +45,7 @@ impl Account {
 
     /// Adds what [`Self::ledger`] shows, and no readings.
     pub fn add_causes(&mut self, tally: &Tally, price: Option<Price>) {
-        tally.causes.iter().for_each(|row| self.tally.book(row.cause(), row.basis(), row.seconds));
+        self.tally.absorb_causes(tally);
         self.charge(tally, price);
     }
 
@@ -70,9 +70,18 @@ impl Account {
     }
 
     pub fn sum<'a>(accounts: impl Iterator<Item = &'a Self>) -> Self {
+        Self::sum_by(accounts, |total, tally| total.absorb(tally, 1.0))
+    }
+
+    /// The same without their readings.
+    pub fn sum_of_causes<'a>(accounts: impl Iterator<Item = &'a Self>) -> Self {
+        Self::sum_by(accounts, Tally::absorb_causes)
+    }
+
+    fn sum_by<'a>(accounts: impl Iterator<Item = &'a Self>, add: fn(&mut Tally, &Tally)) -> Self {
         let mut total = Self::default();
         for account in accounts {
-            total.tally.absorb(&account.tally, 1.0);
+            add(&mut total.tally, &account.tally);
             account.usd.iter().for_each(|(cause, usd)| total.add_usd(*cause, *usd));
             total.unpriced_seconds += account.unpriced_seconds;
             account.uses.iter().for_each(|one| total.add_use(*one));

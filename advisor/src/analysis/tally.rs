@@ -112,6 +112,10 @@ impl Tally {
         }
     }
 
+    pub fn absorb_causes(&mut self, other: &Self) {
+        other.causes.iter().for_each(|row| self.book(row.cause(), row.basis(), row.seconds));
+    }
+
     /// Adds `times` the other's sums.
     pub fn absorb(&mut self, other: &Self, times: f64) {
         for row in &other.causes {

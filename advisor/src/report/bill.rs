@@ -18,7 +18,7 @@ type Line = (Charge, Account);
 
 fn costliest_first<A: Borrow<Account>>(lines: impl Iterator<Item = (Charge, Vec<A>)>) -> Vec<Line> {
     let line = |(payer, parts): (Charge, Vec<A>)| {
-        let account = Account::sum(parts.iter().map(A::borrow));
+        let account = Account::sum_of_causes(parts.iter().map(A::borrow));
         let cost = account.priced_cost();
         let charge = Charge {
             device_seconds: account.tally.seconds(),

@@ -49,6 +49,7 @@ pub fn make(sources: &Sources<'_>, team: Option<&Team>, zone: &TimeZone) -> Repo
         (Some(a), Some(b)) => by_cost(a, b),
         _ => std::cmp::Ordering::Equal,
     });
+    let (spends, workload_count) = first(LISTED, spends);
     let previous = sources.previous.beside(books);
     let local = |ms: i64| {
         let time = Timestamp::from_millisecond(ms).unwrap_or(Timestamp::MAX);
@@ -69,10 +70,11 @@ pub fn make(sources: &Sources<'_>, team: Option<&Team>, zone: &TimeZone) -> Repo
         previous: previous.ok(),
         coverage: Some(part.coverage()),
         charges: bill::charges(&part, &workloads),
+        workloads: spends,
+        workload_count,
         ..Report::default()
     };
     (report.accelerators, report.accelerator_count) = first(LISTED, part.accelerators());
-    (report.workloads, report.workload_count) = first(LISTED, spends);
     let prices = pricing::used(&part.by_accelerator(), books.now);
     (report.prices, report.price_count) = first(LISTED_ADVICE, prices);
     add_advice(&mut report, &part, sources.advice);
@@ -83,6 +85,7 @@ pub fn make(sources: &Sources<'_>, team: Option<&Team>, zone: &TimeZone) -> Repo
 fn first<T>(most: usize, mut all: Vec<T>) -> (Vec<T>, u32) {
     let count = all.len() as u32;
     all.truncate(most);
+    all.shrink_to_fit();
     (all, count)
 }
 
