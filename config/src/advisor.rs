@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
+use std::sync::LazyLock;
 
 use perstep_proto::transport;
 use serde::{Deserialize, Deserializer};
@@ -92,10 +93,15 @@ impl Settings for AdvisorConfig {
     }
 }
 
+pub fn host_name() -> String {
+    rustix::system::uname().nodename().to_string_lossy().into_owned()
+}
+
 impl AdvisorConfig {
     pub fn name(&self) -> String {
-        let host = || rustix::system::uname().nodename().to_string_lossy().into_owned();
-        self.name.clone().unwrap_or_else(host)
+        /// Read once, so that renaming the host does not change who sends the weekly report.
+        static HOST: LazyLock<String> = LazyLock::new(host_name);
+        self.name.clone().unwrap_or_else(|| HOST.clone())
     }
 
     pub fn check_name(name: &str) -> Result<String, String> {

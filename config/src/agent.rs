@@ -69,7 +69,7 @@ pub fn advisor_addresses(typed: &[String]) -> Result<Vec<String>, String> {
     let mut addresses: Vec<String> = Vec::new();
     for text in typed {
         // A piece of a password would not be known for one, and the error would repeat it.
-        let pieces = if text.contains(['@', '?', '#']) { 1 } else { usize::MAX };
+        let pieces = if transport::may_hold_secret(text) { 1 } else { usize::MAX };
         for address in text.splitn(pieces, ',').map(str::trim) {
             Target::at(address).check_address().map_err(|error| error.to_string())?;
             if addresses.iter().all(|known| known != address) {

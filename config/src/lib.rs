@@ -19,7 +19,7 @@ mod store;
 pub mod text;
 mod watch;
 
-pub use advisor::{AdvisorConfig, Retention};
+pub use advisor::{AdvisorConfig, Retention, host_name};
 pub use agent::{AgentConfig, advisor_addresses};
 pub use kubernetes::{ApiAddress, KubernetesConfig};
 pub use load::{ConfigError, Settings, closest, load};

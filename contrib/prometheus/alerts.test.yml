@@ -49,13 +49,13 @@ tests:
   - name: a report that is still being tried
     interval: 1m
     input_series:
-      - {series: 'perstep_advisor_report_deliveries{state="retrying"}', values: 1x70}
+      - {series: 'perstep_advisor_report_deliveries{instance="a", state="retrying"}', values: 1x70}
       - {series: 'perstep_advisor_report_deliveries{state="sent"}', values: 1x70}
     alert_rule_test:
       - alertname: PerstepReportUndelivered
         eval_time: 70m
         exp_alerts:
-          - exp_labels: {severity: warning, state: retrying}
+          - exp_labels: {severity: warning, instance: a, state: retrying}
             exp_annotations: {summary: "A weekly report was not delivered. `perstep report --list` says why."}
   - name: pushes that keep failing
     interval: 1m
@@ -81,13 +81,14 @@ tests:
   - name: a last time that stands still
     interval: 1m
     input_series:
-      - {series: 'perstep_agent_last_seen_timestamp_seconds{host_id="1", host_name="bad"}', values: 60x20}
+      - {series: 'perstep_agent_last_seen_timestamp_seconds{instance="a", host_id="1", host_name="bad"}', values: 60x20}
+      - {series: 'perstep_agent_last_seen_timestamp_seconds{instance="b", host_id="1", host_name="bad"}', values: 55x20}
       - {series: 'perstep_agent_last_seen_timestamp_seconds{host_id="2", host_name="good"}', values: 0+60x20}
     alert_rule_test:
       - alertname: PerstepAgentSilent
         eval_time: 20m
         exp_alerts:
-          - exp_labels: {severity: warning, host_id: "1", host_name: bad}
+          - exp_labels: {severity: warning, instance: a, host_id: "1", host_name: bad}
             exp_annotations: {summary: "The agent on bad is silent."}
   - name: lag
     interval: 1m
@@ -236,3 +237,16 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, sender: gone}
             exp_annotations: {summary: "0 running advisors are named gone, the weekly report's sender."}
+  - name: advisors that each name themselves, and ones that agree
+    interval: 1m
+    input_series:
+      - {series: 'perstep_advisor_report_sender{job="bad", advisor="a", sender="a"}', values: 1x20}
+      - {series: 'perstep_advisor_report_sender{job="bad", advisor="b", sender="b"}', values: 1x20}
+      - {series: 'perstep_advisor_report_sender{job="good", advisor="c", sender="c"}', values: 1x20}
+      - {series: 'perstep_advisor_report_sender{job="good", advisor="d", sender="c"}', values: 0x20}
+    alert_rule_test:
+      - alertname: PerstepReportSendersDiffer
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: bad}
+            exp_annotations: {summary: "The advisors name 2 different senders, so the weekly report may go out twice."}

@@ -1,5 +1,5 @@
 # Alerts on perstep's metrics. docs/metrics.md lists them; alerts.test.yml tests them.
-# Advisors that share a store repeat some series, which `without (instance)` takes once.
+# Advisors that share a store repeat some series, of which `topk without (instance)` takes one, with its labels.
 groups:
   - name: perstep-daemons
     rules:
@@ -30,7 +30,7 @@ groups:
         annotations:
           summary: "The advisor's figures are over ten minutes behind its data."
       - alert: PerstepReportUndelivered
-        expr: max without (instance) (perstep_advisor_report_deliveries{state=~"retrying|failed"}) > 0
+        expr: topk without (instance) (1, perstep_advisor_report_deliveries{state=~"retrying|failed"}) > 0
         for: 1h
         labels: {severity: warning}
         annotations:
@@ -41,6 +41,12 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $value }} running advisors are named {{ $labels.sender }}, the weekly report's sender."
+      - alert: PerstepReportSendersDiffer
+        expr: count by (job) (count by (job, sender) (perstep_advisor_report_sender{sender!=""})) > 1
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "The advisors name {{ $value }} different senders, so the weekly report may go out twice."
       - alert: PerstepOtlpFailing
         expr: increase(perstep_advisor_otlp_pushes_total{outcome="failed"}[5m]) > 0
         for: 15m
@@ -54,7 +60,7 @@ groups:
         annotations:
           summary: "Some {{ $labels.kind }}s have no series or alerts. Raise the cap under [metrics]."
       - alert: PerstepAgentSilent
-        expr: time() - max without (instance) (perstep_agent_last_seen_timestamp_seconds) > 600
+        expr: time() - topk without (instance) (1, perstep_agent_last_seen_timestamp_seconds) > 600
         for: 5m
         labels: {severity: warning}
         annotations:
@@ -98,7 +104,7 @@ groups:
   - name: perstep-hardware
     rules:
       - alert: PerstepDeviceFault
-        expr: time() - max without (instance) (perstep_device_last_event_timestamp_seconds{fault="hardware"}) < 1800
+        expr: time() - topk without (instance) (1, perstep_device_last_event_timestamp_seconds{fault="hardware"}) < 1800
         labels: {severity: critical}
         annotations:
           summary: "{{ $labels.hw_id }} on {{ $labels.host_name }}: {{ $labels.kind }} {{ $labels.xid }}. See `perstep advice`."
@@ -118,7 +124,7 @@ groups:
         annotations:
           summary: "{{ $labels.job_name }} has hung. See `perstep job {{ $labels.job_id }}`."
       - alert: PerstepJobLossNotFinite
-        expr: max without (instance) (perstep_job_loss_not_finite) == 1
+        expr: topk without (instance) (1, perstep_job_loss_not_finite) == 1
         for: 5m
         labels: {severity: warning}
         annotations:

@@ -146,7 +146,7 @@ pub fn rows_of(frame: &Frame, rows: &[usize]) -> Frame {
 }
 
 /// Sorts a frame's rows by time, keeping one for each time.
-fn in_order(frame: Frame) -> Frame {
+pub fn in_order(frame: Frame) -> Frame {
     if frame.end_ms.is_sorted_by(|a, b| a < b) {
         return frame;
     }

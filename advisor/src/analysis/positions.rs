@@ -2,6 +2,8 @@
 
 use perstep_proto::v1::{Event, Frame, Holding, Roster, Step};
 
+use crate::records::Facts;
+
 fn within(noun: &str, at: u32, count: usize) -> Result<(), String> {
     if (at as usize) < count { Ok(()) } else { Err(format!("{noun} {at} is not in the roster")) }
 }
@@ -36,4 +38,9 @@ pub fn check(
     }
     steps.iter().try_for_each(|step| holder(roster, step.holder))?;
     events.iter().try_for_each(|event| device(roster, event.device))
+}
+
+pub fn check_facts(roster: &Roster, facts: &Facts) -> Result<(), String> {
+    check(roster, &facts.frames, &facts.holdings, &facts.steps, &facts.events)?;
+    facts.presence.iter().try_for_each(|there| device(roster, there.device))
 }

@@ -28,10 +28,7 @@ pub fn time(ms: i64, unit: i64) -> Result<()> {
 
 fn samples_of(facts: &records::Facts) -> Result<u64> {
     let roster = facts.roster.as_ref().context("it has no roster")?;
-    let mut present = facts.presence.iter();
-    positions::check(roster, &facts.frames, &facts.holdings, &facts.steps, &facts.events)
-        .and(present.try_for_each(|there| positions::device(roster, there.device)))
-        .map_err(Error::msg)?;
+    positions::check_facts(roster, facts).map_err(Error::msg)?;
     Ok(facts.frames.iter().map(|frame| (frame.end_ms.len() * frame.columns.len()) as u64).sum())
 }
 

@@ -32,7 +32,7 @@ use self::editor::Editor;
 use self::outbox::Outbox;
 pub use self::trial::send_test;
 use crate::records::ReportOrigin;
-use crate::store::Store;
+use crate::store::{Shared, Store};
 use crate::summariser::Summariser;
 use crate::timekeeper::Timekeeper;
 
@@ -80,11 +80,12 @@ impl Weekly {
             if changed && config.shares_store() {
                 tell_who_sends(&config);
             }
+            let latest = settings.clone();
             let tick = spawn_blocking(move || {
                 if changed && config.sends_reports() {
                     trial::check_files(&config);
                 }
-                weekly.tick(&config, now_ms, changed)
+                weekly.tick(&config, now_ms, changed, &|| latest.borrow().sends_reports())
             });
             let outcome = tick.await.unwrap_or_else(|panic| Err(panic.into()));
             let fault = outcome.err().map(|error| format!("{error:#}"));
@@ -105,14 +106,23 @@ impl Weekly {
         config: &AdvisorConfig,
         now_ms: i64,
         hurry: bool,
+        still_sends: &dyn Fn() -> bool,
     ) -> Result<Vec<JoinHandle<()>>> {
         if !config.sends_reports() {
             self.outbox.withdraw();
             return Ok(Vec::new());
         }
+        // A sender under a new name has no record of the time to check its clock against.
+        let theirs_ms = self.store.shared().map(Shared::now_ms).transpose()?;
+        let now_ms = theirs_ms.map_or(now_ms, |theirs| theirs.min(now_ms));
         let since_ms = self.since(now_ms)?;
         // Older reports go on being sent while a new one cannot be made.
         let made = lock(&self.editor).look(config, since_ms, now_ms);
+        // That can take minutes, in which another sender may have been named.
+        if !still_sends() {
+            self.outbox.withdraw();
+            return made.map(|()| Vec::new());
+        }
         self.expire(config, now_ms)?;
         let sending = self.outbox.dispatch(config, now_ms, hurry)?;
         made.map(|()| sending)

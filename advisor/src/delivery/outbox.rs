@@ -27,6 +27,8 @@ const FIRST_WAIT: i64 = MINUTE;
 const LONGEST_WAIT: i64 = HOUR;
 /// With those waits this is a week, by when there is a newer report. Downtime uses up none of it.
 pub(super) const MOST_ATTEMPTS: u32 = 174;
+/// How long an attempt that another advisor began may still be running. See [`destination::PATIENCE`].
+const UNDER_WAY: i64 = 15 * MINUTE;
 /// How often an outcome is offered again to a shared store that has not taken it.
 const RECORD_AGAIN: Duration = Duration::from_secs(5);
 
@@ -38,7 +40,7 @@ pub struct Outbox {
     /// Lanes share a report's entry, so they change it one at a time.
     writing: Mutex<()>,
     closed: AtomicBool,
-    /// Whether another advisor has been named the sender since the last dispatch.
+    /// Whether another advisor may have been the sender since the last dispatch.
     withdrawn: AtomicBool,
 }
 
@@ -54,17 +56,27 @@ impl Drop for Turn {
     }
 }
 
+fn is_owed(delivery: &Delivery) -> bool {
+    matches!(delivery.state(), DeliveryState::Pending | DeliveryState::Retrying)
+}
+
+/// A first attempt that has begun and is still pending has no outcome. A later one looks the same
+/// during and after, so it is suspect only as this advisor takes over.
+fn may_be_under_way(delivery: &Delivery, now_ms: i64, takes_over: bool) -> bool {
+    delivery.attempt_time.is_some_and(|began| (now_ms - millis(began)).abs() < UNDER_WAY)
+        && (takes_over || delivery.state() == DeliveryState::Pending)
+}
+
 fn is_due(delivery: &Delivery, now_ms: i64, hurry: bool) -> bool {
     // A wait beyond the longest means that the clock has gone back.
     let waiting = |next| (1..=LONGEST_WAIT).contains(&(millis(next) - now_ms));
-    matches!(delivery.state(), DeliveryState::Pending | DeliveryState::Retrying)
-        && (hurry || !delivery.next_attempt_time.is_some_and(waiting))
+    is_owed(delivery) && (hurry || !delivery.next_attempt_time.is_some_and(waiting))
 }
 
 impl Outbox {
     pub fn new(store: Arc<dyn Store>, patience: Patience) -> Arc<Self> {
-        let (busy, writing, closed, withdrawn) = Default::default();
-        Arc::new(Self { store, patience, busy, writing, closed, withdrawn })
+        let (busy, writing, closed) = Default::default();
+        Arc::new(Self { store, patience, busy, writing, closed, withdrawn: true.into() })
     }
 
     /// Starts the attempts that are due, or with `hurry` all that are owed, and waits for none.
@@ -74,13 +86,14 @@ impl Outbox {
         now_ms: i64,
         hurry: bool,
     ) -> Result<Vec<JoinHandle<()>>> {
-        self.withdrawn.store(false, Ordering::SeqCst);
+        let takes_over = self.withdrawn.swap(false, Ordering::SeqCst);
         // While this is held no lane ends, so what is read of a free lane is final.
         let mut busy = lock(&self.busy);
         let mut lanes: BTreeMap<Lane, Vec<Task>> = BTreeMap::new();
         for entry in Archive(&*self.store).entries()? {
             for (place, delivery) in entry.deliveries.iter().enumerate() {
-                if is_due(delivery, now_ms, hurry) && !busy.contains(&lane(delivery)) {
+                let waits = config.shares_store() && may_be_under_way(delivery, now_ms, takes_over);
+                if !waits && is_due(delivery, now_ms, hurry) && !busy.contains(&lane(delivery)) {
                     lanes.entry(lane(delivery)).or_default().push((entry.id.clone(), place));
                 }
             }
@@ -119,6 +132,10 @@ impl Outbox {
         let (archive, id) = (Archive(&*self.store), &task.0);
         let Some(entry) = archive.entry(id)? else { return Ok(()) };
         let mut delivery = entry.deliveries.get(task.1).context("it has changed")?.clone();
+        // An earlier sender may have recorded an outcome since the dispatch.
+        if !is_owed(&delivery) {
+            return Ok(());
+        }
         let Some(destination) = Destination::of(config, &delivery) else {
             let name = destination::name(&delivery);
             tracing::warn!("report {id} will not go to {name}, which is no longer configured");
@@ -157,10 +174,15 @@ impl Outbox {
         };
         delivery.set_state(state);
         delivery.next_attempt_time.take_if(|_| state != DeliveryState::Retrying);
-        // A database that is away for a minute must not cost everyone a second copy.
+        // A database that is away for a minute must not cost everyone a second copy. A failure is not
+        // worth writing over what a new sender has recorded.
+        let is_wanted = || match state {
+            DeliveryState::Sent => !self.closed.load(Ordering::SeqCst),
+            _ => self.is_open(),
+        };
         loop {
             match self.record(task, &delivery) {
-                Err(_) if config.shares_store() && self.is_open() => thread::sleep(RECORD_AGAIN),
+                Err(_) if config.shares_store() && is_wanted() => thread::sleep(RECORD_AGAIN),
                 outcome => return outcome,
             }
         }

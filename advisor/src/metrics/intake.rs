@@ -154,18 +154,24 @@ impl Intake {
         sheet.put(UNTRACKED, none, read(&self.untracked));
 
         // Ingest waits for the lock, so the series are made from a copy.
+        let shared = self.shared.lock().unwrap_or_else(PoisonError::into_inner);
         let mut nodes = {
+            // An agent that has moved to another advisor is not silent. Its readings are old here, and
+            // its counters would look like news if it came back.
+            let has_left = |id: &String, own: &Node| {
+                shared
+                    .get(id)
+                    .is_some_and(|it| it.last_seen_ms.min(now_ms) - own.last_seen_ms > MOVED)
+            };
             let mut nodes = self.nodes();
-            nodes.retain(|_, node| now_ms - node.last_seen_ms <= REMEMBERED);
+            nodes
+                .retain(|id, node| now_ms - node.last_seen_ms <= REMEMBERED && !has_left(id, node));
             nodes.clone()
         };
-        for (id, known) in &*self.shared.lock().unwrap_or_else(PoisonError::into_inner) {
-            // An agent that has moved to another advisor is not silent, and its readings are old here.
-            let has_left = |own: &Node| known.last_seen_ms.min(now_ms) - own.last_seen_ms > MOVED;
-            if nodes.get(id).is_none_or(has_left) {
-                nodes.insert(id.clone(), known.clone());
-            }
+        for (id, known) in &*shared {
+            nodes.entry(id.clone()).or_insert_with(|| known.clone());
         }
+        drop(shared);
         let (most, mut found) = (config.metrics.max_devices, 0);
         for node in nodes.values() {
             let (live, names) = (node.is_live(now_ms), [&node.info.id, &node.info.name]);

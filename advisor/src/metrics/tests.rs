@@ -190,12 +190,25 @@ fn an_agent_that_has_moved_to_another_advisor_is_not_silent_and_has_no_readings_
         names.map(|name| values(&text, name))
     };
     let (intake, stranger) = (Intake::default(), Intake::default());
-    intake.heard(&batch("run", 600, 0.9), health(at(601), 1), at(601));
+    let mut loss = perstep_proto::v1::Loss { batches: 7, ..Default::default() };
+    loss.set_reason(perstep_proto::v1::LossReason::SpoolFull);
+    intake.heard(
+        &Batch { losses: vec![loss], ..batch("run", 600, 0.9) },
+        health(at(601), 1),
+        at(601),
+    );
+    let dropped = |intake: &Intake| {
+        values(&text(intake, at(665)), "perstep_agent_dropped_batches_total{").iter().sum::<f64>()
+    };
+    assert_eq!(dropped(&intake), 7.0);
     intake.compare_with(heard_until(600), at(602));
     assert_eq!(seen_and_duty(&intake), [vec![at(601) as f64 / 1e3], vec![0.9]]);
     for intake in [intake, stranger] {
         intake.compare_with(heard_until(660), at(662));
         assert_eq!(seen_and_duty(&intake), [vec![at(660) as f64 / 1e3], vec![]]);
+        // Its old drops are no news when it comes back.
+        intake.heard(&batch("run", 663, 0.9), health(at(664), 1), at(664));
+        assert_eq!(dropped(&intake), 0.0);
     }
 }
 

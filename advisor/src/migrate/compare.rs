@@ -3,17 +3,19 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::Result;
-use perstep_proto::v1::Roster;
 use prost::Message;
 
-use super::raw::{self, Doubts};
+use super::doubts::Doubts;
+use super::raw;
+use crate::analysis::evidence::NodeMinute;
 use crate::analysis::facts;
 use crate::api::{DECISION, EXEMPTION, TRAIL};
 use crate::backup::place;
 use crate::period::{DAY, Period, floor};
 use crate::records::item::Kind;
-use crate::records::{Document, Evidence, Facts, NodeHour};
-use crate::store::{Stale, Store};
+use crate::records::{Facts, NodeHour};
+use crate::store::sorted::Sorted;
+use crate::store::{Detail, Stale, Store};
 
 /// One lost partition makes thousands of differences.
 const NAMED: usize = 50;
@@ -67,47 +69,45 @@ impl<'a> Comparison<'a> {
     }
 
     pub fn is_clean(&self) -> bool {
-        self.differences.count == 0 && !self.has_doubts()
+        self.differences.count == 0 && self.doubts() == 0
     }
 
-    pub fn has_doubts(&self) -> bool {
-        !self.doubts.is_empty()
+    pub fn doubts(&self) -> usize {
+        self.doubts.count()
     }
 
-    /// Settles the doubts about samples of which this item is a second copy.
+    /// Settles the doubts of which this item is a second copy.
     pub fn excuse(&mut self, item: Kind) -> Result<()> {
         raw::of(item)?.into_iter().for_each(|(id, _, facts)| self.doubts.excuse(&id, &facts));
         Ok(())
     }
 
-    pub fn finish(mut self) -> (Vec<String>, usize) {
-        self.doubts.report(&mut self.differences);
+    /// What no item has excused is a difference.
+    pub fn end_doubts(&mut self) {
+        std::mem::take(&mut self.doubts).report(&mut self.differences);
+    }
+
+    pub fn finish(self) -> (Vec<String>, usize) {
         (self.differences.named, self.differences.count)
     }
 
     pub fn check(&mut self, items: Vec<Kind>) -> Result<()> {
-        let (mut jobs, mut nodes, mut evidence) = (vec![], vec![], vec![]);
-        let (mut ledgers, mut documents, mut raw) = (vec![], vec![], vec![]);
-        for item in items {
-            self.check_pending(&item);
-            match item {
-                Kind::Job(job) => jobs.push(job),
-                Kind::Node(node) => nodes.push(node),
-                Kind::Evidence(some) => evidence.push(some),
-                Kind::Ledger(ledger) => ledgers.push(ledger),
-                Kind::Document(document) => documents.push(document),
-                other => raw.extend(raw::of(other)?),
-            }
-        }
+        items.iter().for_each(|item| self.check_pending(item));
+        let Sorted { jobs, nodes, samples, evidence, ledgers, documents, arrivals, .. } =
+            items.into();
         let found = self.target.jobs_named(&Vec::from_iter(jobs.iter().map(|job| &*job.id)))?;
         self.check_records("job", &jobs, &found, |job| &job.id);
         let found = if nodes.is_empty() { Vec::new() } else { self.target.nodes()? };
         self.check_records("node", &nodes, &found, |node| node.id());
-        let day = |it: &Evidence| it.minutes.first().map(|first| floor(first.start_ms, DAY));
+        let day = |it: &(String, Vec<NodeMinute>)| {
+            it.1.first().map(|first| floor(first.minute.start_ms, DAY))
+        };
         evidence.chunk_by(|a, b| day(a) == day(b)).try_for_each(|it| self.check_evidence(it))?;
         self.check_ledgers(&ledgers)?;
         self.check_documents(&documents)?;
-        self.check_raw(raw)
+        let raw =
+            samples.into_iter().map(Kind::Samples).chain(arrivals.into_iter().map(Kind::Arrival));
+        self.check_raw(raw.filter_map(|item| raw::of(item).transpose()).collect::<Result<_>>()?)
     }
 
     fn check_pending(&mut self, item: &Kind) {
@@ -142,22 +142,23 @@ impl<'a> Comparison<'a> {
         }
     }
 
-    fn check_evidence(&mut self, all: &[Evidence]) -> Result<()> {
-        let times = all.iter().flat_map(|it| &it.minutes).map(|minute| minute.start_ms);
+    fn check_evidence(&mut self, all: &[(String, Vec<NodeMinute>)]) -> Result<()> {
+        let times = all.iter().flat_map(|it| &it.1).map(|it| it.minute.start_ms);
         let Some(period) = hull(times) else { return Ok(()) };
-        let ids = Vec::from_iter(BTreeSet::from_iter(all.iter().map(|it| &*it.node_id)));
-        let bytes = |roster: &Roster, minute: &crate::records::Minute| {
-            [roster.encode_length_delimited_to_vec(), minute.encode_to_vec()].concat()
+        let ids = Vec::from_iter(BTreeSet::from_iter(all.iter().map(|it| &*it.0)));
+        let bytes = |it: &NodeMinute| {
+            [it.roster.encode_length_delimited_to_vec(), it.minute.encode_to_vec()].concat()
         };
         let found =
             BTreeMap::from_iter(ids.iter().copied().zip(self.target.evidence_of(&ids, period)?));
-        for Evidence { node_id, roster, minutes } in all {
-            let (roster, own) = (roster.clone().unwrap_or_default(), &found[&**node_id]);
-            for minute in minutes {
-                let at = own.binary_search_by_key(&minute.start_ms, |it| it.minute.start_ms);
-                let read = at.ok().map(|at| bytes(&own[at].roster, &own[at].minute));
-                let what = || place("evidence", node_id, minute.start_ms);
-                self.differences.expect(&bytes(&roster, minute), read.as_ref(), what);
+        for (node_id, minutes) in all {
+            let own = &found[&**node_id];
+            for wanted in minutes {
+                let start_ms = wanted.minute.start_ms;
+                let at = own.binary_search_by_key(&start_ms, |it| it.minute.start_ms);
+                let read = at.ok().map(|at| bytes(&own[at]));
+                let what = || place("evidence", node_id, start_ms);
+                self.differences.expect(&bytes(wanted), read.as_ref(), what);
             }
         }
         Ok(())
@@ -169,25 +170,38 @@ impl<'a> Comparison<'a> {
         let mut found = BTreeMap::new();
         self.target
             .ledgers(period, None, &mut |it| drop(found.insert(key(&it), it.encode_to_vec())))?;
+        // The fleet's totals are read from a shorter copy of each.
+        let mut sums = BTreeMap::new();
+        self.target.fleet_ledgers(period, Detail::Sums, &mut |it| {
+            drop(sums.insert(key(it), sums_of(it)))
+        })?;
         for ledger in all {
-            let what = || place("ledger", &key(ledger).1.unwrap_or_default(), ledger.start_ms);
-            self.differences.expect(&ledger.encode_to_vec(), found.get(&key(ledger)), what);
+            let (name, bytes) = (key(ledger), ledger.encode_to_vec());
+            let what = |noun| place(noun, name.1.as_deref().unwrap_or_default(), ledger.start_ms);
+            match found.get(&name) {
+                Some(whole) if *whole == bytes => {
+                    self.differences
+                        .expect(&sums_of(ledger), sums.get(&name), || what("short ledger"));
+                }
+                other => self.differences.expect(&bytes, other, || what("ledger")),
+            }
         }
         Ok(())
     }
 
-    fn check_documents(&mut self, all: &[Document]) -> Result<()> {
+    fn check_documents(&mut self, all: &[(String, Option<Vec<u8>>)]) -> Result<()> {
         // These are many and small, and any query reads them all.
         let mut found = BTreeMap::new();
         for prefix in [DECISION, EXEMPTION, TRAIL] {
-            if all.iter().any(|it| it.name.starts_with(prefix)) {
+            if all.iter().any(|it| it.0.starts_with(prefix)) {
                 self.target.documents(prefix, &mut |name, body| {
                     found.insert(name.to_owned(), body);
                     Ok(())
                 })?;
             }
         }
-        for Document { name, body } in all {
+        for (name, body) in all {
+            let body = body.as_deref().unwrap_or_default();
             let read =
                 found.remove(name).map_or_else(|| self.target.document(name), |it| Ok(Some(it)))?;
             self.differences.expect(body, read.as_ref(), || format!("the document {name:?}"));
@@ -208,6 +222,13 @@ impl<'a> Comparison<'a> {
         }
         Ok(())
     }
+}
+
+/// A ledger's entries, without their ranks.
+fn sums_of(ledger: &NodeHour) -> Vec<u8> {
+    let mut entries = ledger.entries.clone();
+    entries.iter_mut().for_each(|entry| entry.ranks.clear());
+    NodeHour { entries, ..NodeHour::default() }.encode_to_vec()
 }
 
 /// The shortest period that holds these moments.

@@ -4,13 +4,14 @@ use anyhow::{Context, Result, bail, ensure};
 use serde::{Deserialize, Serialize};
 
 use crate::store::Store;
+use crate::timekeeper;
 
 pub const DOCUMENT: &str = "migration";
 const ELSEWHERE: &str = "drop it, or name another with database under [clickhouse]";
 
 #[derive(Deserialize, Serialize)]
 pub struct Mark {
-    /// A hash of all the source's items.
+    /// A hash of all the source's items. It is empty while the source is still being checked.
     source: String,
     pub items: u64,
     pub copied: u64,
@@ -33,13 +34,49 @@ pub fn refuse_unfinished(store: &dyn Store) -> Result<()> {
     Ok(())
 }
 
+fn refuse_used(target: &dyn Store) -> Result<()> {
+    // An advisor records its clock as it starts, so this finds one that has no agents yet too.
+    let mut is_used = !target.nodes()?.is_empty();
+    target.documents(timekeeper::DOCUMENT, &mut |_, _| {
+        is_used = true;
+        Ok(())
+    })?;
+    ensure!(
+        !is_used,
+        "an advisor has used this database, and two histories cannot be joined; {ELSEWHERE}, and \
+         start advisors only after the migration"
+    );
+    Ok(())
+}
+
+/// Keeps advisors off an unused target until it is claimed or released.
+pub fn reserve(target: &dyn Store) -> Result<()> {
+    if read(target)?.is_some() {
+        return Ok(());
+    }
+    refuse_used(target)?;
+    Mark::new(String::new(), 0).save(target)
+}
+
+/// Undoes [`reserve`], and leaves the mark of a migration that has begun to copy.
+pub fn release(target: &dyn Store) -> Result<()> {
+    match read(target)? {
+        Some(mark) if mark.is_provisional() => target.put_documents(&[(DOCUMENT.into(), None)]),
+        _ => Ok(()),
+    }
+}
+
 impl Mark {
     pub fn new(source: String, items: u64) -> Self {
         Self { source, items, copied: 0, compared: 0 }
     }
 
+    fn is_provisional(&self) -> bool {
+        self.source.is_empty()
+    }
+
     pub fn is_done(&self) -> bool {
-        self.compared == self.items
+        !self.is_provisional() && self.compared == self.items
     }
 
     /// Marks a target that nobody has used, or gives the mark that this source's earlier run left.
@@ -47,23 +84,14 @@ impl Mark {
         if let Some(mark) = self.own(target)? {
             return Ok(mark);
         }
-        // An advisor records its clock as it starts, so this finds one that has no agents yet too.
-        let mut is_used = !target.nodes()?.is_empty();
-        target.documents("clock", &mut |_, _| {
-            is_used = true;
-            Ok(())
-        })?;
-        ensure!(
-            !is_used,
-            "an advisor has used this database, and two histories cannot be joined; {ELSEWHERE}, and \
-             start advisors only after the migration"
-        );
+        // An advisor may have been starting as the target was reserved.
+        refuse_used(target)?;
         ensure!(self.items > 0, "the store is empty, so there is nothing to migrate");
         self.save(target).map(|()| self)
     }
 
     fn own(&self, target: &dyn Store) -> Result<Option<Self>> {
-        match read(target)? {
+        match read(target)?.filter(|mark| !mark.is_provisional()) {
             Some(mark) if mark.source != self.source => bail!(
                 "the database holds {} migration of another store, or of this one before it changed; \
                  {ELSEWHERE}",

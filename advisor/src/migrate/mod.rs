@@ -6,11 +6,13 @@
 //!   off repeats at most one chunk. No advisor starts on it until all has been compared.
 
 mod compare;
+mod doubts;
 mod mark;
 mod raw;
 #[cfg(test)]
 mod tests;
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, bail, ensure};
@@ -72,14 +74,15 @@ impl Migration<'_> {
     pub fn run(&self) -> Result<Outcome> {
         // First, since a wrong address should not take a reading of the whole source to find.
         let target = (self.open_target)()?;
-        let (found, fresh) = self.survey()?;
-        let mut mark = fresh.claim(&*target)?;
+        mark::reserve(&*target)?;
+        let claimed = self.survey().and_then(|(found, fresh)| Ok((found, fresh.claim(&*target)?)));
+        let (found, mut mark) = claimed.inspect_err(|_| drop(mark::release(&*target)))?;
         let (was_done, items) = (mark.is_done(), mark.items);
         if was_done {
             return Ok(Outcome { found, was_done, differences: Default::default() });
         }
         (self.progress)(Stage::Copying, mark.copied, items)?;
-        self.chunks(mark.copied, &mut |chunk| {
+        self.chunks(mark.copied..items, &mut |chunk| {
             mark.copied += chunk.len() as u64;
             target.load(chunk).context("cannot copy; run this again to go on")?;
             mark.save(&*target)?;
@@ -89,9 +92,13 @@ impl Migration<'_> {
         let target = (self.open_target)()?;
         let (mut comparison, mut read) = (Comparison::new(&*target)?, mark.compared);
         (self.progress)(Stage::Comparing, read, items)?;
-        self.chunks(read, &mut |chunk| {
+        self.chunks(read..items, &mut |chunk| {
             read += chunk.len() as u64;
             comparison.check(chunk).context("cannot read back; run this again to go on")?;
+            // Doubts take about as much memory as a chunk before they are settled.
+            if comparison.doubts() * 2 * SAMPLE_BYTES >= self.chunk_bytes {
+                self.settle(&mut comparison)?;
+            }
             if comparison.is_clean() && read < items {
                 mark.compared = read;
                 mark.save(&*target)?;
@@ -99,15 +106,22 @@ impl Migration<'_> {
             (self.progress)(Stage::Comparing, read, items)
         })?;
         ensure!(read == items, "the store changed while it was being migrated");
-        if comparison.has_doubts() {
-            self.items(&mut |item| comparison.excuse(item))?;
-        }
+        self.settle(&mut comparison)?;
         let differences = comparison.finish();
         // The next run copies again from the first chunk that differed.
         mark.compared = if differences.1 == 0 { items } else { mark.compared };
         mark.copied = mark.compared;
         mark.save(&*target)?;
         Ok(Outcome { found, was_done, differences })
+    }
+
+    /// Reads the source once more for second copies of what is in doubt.
+    fn settle(&self, comparison: &mut Comparison<'_>) -> Result<()> {
+        if comparison.doubts() > 0 {
+            self.items(&mut |item| comparison.excuse(item))?;
+            comparison.end_doubts();
+        }
+        Ok(())
     }
 
     /// Refuses a source that has lost data, before anything is copied.
@@ -139,12 +153,19 @@ impl Migration<'_> {
         })
     }
 
-    /// The items after the first `skipped`.
-    fn chunks(&self, skipped: u64, take: &mut dyn FnMut(Vec<Kind>) -> Result<()>) -> Result<()> {
+    /// The items whose numbers are `left`, which runs to the last.
+    fn chunks(
+        &self,
+        left: Range<u64>,
+        take: &mut dyn FnMut(Vec<Kind>) -> Result<()>,
+    ) -> Result<()> {
+        if left.is_empty() {
+            return Ok(());
+        }
         let (mut chunk, mut bytes, mut number) = (Vec::new(), 0, 0);
         self.items(&mut |item| {
             number += 1;
-            if number > skipped {
+            if number > left.start {
                 bytes += weight(&item);
                 chunk.push(item);
             }

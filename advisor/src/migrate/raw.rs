@@ -4,24 +4,17 @@
 use std::collections::BTreeMap;
 
 use anyhow::{Context, Result};
-use perstep_proto::v1::{Column, Frame, Metric};
-use prost::Message;
+use perstep_proto::v1::{Column, Frame};
 
-use super::compare::Differences;
+use super::doubts::{Doubts, steps};
 use crate::analysis::facts::{self, merge};
-use crate::backup::place;
 use crate::period::Period;
 use crate::records::Facts;
 use crate::records::item::Kind;
 use crate::store::sled::unpack;
 
-/// Bounds memory. A sample that differs beyond these counts as a difference at once.
-const MOST_DOUBTS: usize = 1_000_000;
-
 /// A node's id, the time that some of its facts refer to, and those.
 type Raw = (String, Period, Facts);
-/// A sample's interval and value.
-type Reading = (u32, i64);
 
 pub fn of(item: Kind) -> Result<Option<Raw>> {
     Ok(match item {
@@ -52,40 +45,7 @@ pub fn joined(mut all: Vec<Raw>) -> Vec<Raw> {
     groups.into_iter().map(|(id, period, parts)| (id, period.padded(1), merge(parts))).collect()
 }
 
-/// Samples that read back with another value, by node, device, source, metric and time. A store that
-/// was sent two values for one sample holds both, and which one is read is not defined.
-#[derive(Default)]
-pub struct Doubts(BTreeMap<(String, String, i32, i32, i64), Reading>);
-
-impl Doubts {
-    pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
-    }
-
-    /// Drops those whose value these facts of the source have.
-    pub fn excuse(&mut self, node_id: &str, facts: &Facts) {
-        for (device_id, frame, column) in columns(facts) {
-            let mut key =
-                (node_id.to_owned(), device_id.to_owned(), frame.source, column.metric, 0);
-            for (row, end_ms) in frame.end_ms.iter().enumerate() {
-                key.4 = *end_ms;
-                if self.0.get(&key) == Some(&(frame.interval_ms[row], column.values[row])) {
-                    self.0.remove(&key);
-                }
-            }
-        }
-    }
-
-    pub fn report(&self, differences: &mut Differences) {
-        for (node_id, device_id, _, metric, end_ms) in self.0.keys() {
-            let what = format!("{} sample", Metric::try_from(*metric).unwrap_or_default().name());
-            differences
-                .add(format!("{}, of {device_id:?}, differs", place(&what, node_id, *end_ms)));
-        }
-    }
-}
-
-fn columns(facts: &Facts) -> impl Iterator<Item = (&str, &Frame, &Column)> {
+pub fn columns(facts: &Facts) -> impl Iterator<Item = (&str, &Frame, &Column)> {
     let devices = facts.roster.as_ref().map_or(&[][..], |roster| &roster.devices);
     facts.frames.iter().flat_map(move |frame| {
         let device_id = devices.get(frame.device as usize).map_or("", |device| &device.id);
@@ -93,7 +53,7 @@ fn columns(facts: &Facts) -> impl Iterator<Item = (&str, &Frame, &Column)> {
     })
 }
 
-/// Says what `found` lacks of `wanted`, but for samples that it leaves in `doubts`. Both are merged.
+/// Says what `found` lacks of `wanted`, but for what it leaves in `doubts`. Both are merged.
 pub fn lack(node_id: &str, wanted: &Facts, found: Facts, doubts: &mut Doubts) -> Option<String> {
     let mut by_series: BTreeMap<_, Vec<_>> = BTreeMap::new();
     for (device_id, frame, column) in columns(&found) {
@@ -118,11 +78,11 @@ pub fn lack(node_id: &str, wanted: &Facts, found: Facts, doubts: &mut Doubts) ->
             if !possible.contains(&reading.1) || read().any(|it| it == reading) {
                 continue;
             }
-            match read().next().filter(|_| doubts.0.len() < MOST_DOUBTS) {
+            match read().next() {
                 Some(other) => {
                     let (source, metric) = (frame.source, column.metric);
                     doubts
-                        .0
+                        .samples
                         .insert((node_id.into(), device_id.into(), source, metric, *end_ms), other);
                 }
                 None => lacking += 1,
@@ -131,6 +91,17 @@ pub fn lack(node_id: &str, wanted: &Facts, found: Facts, doubts: &mut Doubts) ->
     }
     if lacking > 0 {
         return Some(format!("{lacking} of its samples are missing"));
+    }
+    let mut theirs = BTreeMap::from_iter(steps(&found));
+    for (name, figures) in steps(wanted) {
+        match theirs.remove(&name) {
+            Some(other) if other == figures => {}
+            Some(other) => drop(doubts.steps.insert((node_id.into(), name), other)),
+            None => lacking += 1,
+        }
+    }
+    if lacking > 0 {
+        return Some(format!("{lacking} of its steps are missing"));
     }
     lack_of_rest(
         Facts { frames: Vec::new(), ..wanted.clone() },
@@ -144,16 +115,13 @@ fn lack_of_rest(wanted: Facts, found: Facts) -> Option<String> {
     let roster = Facts { roster: found.roster.clone(), ..Facts::default() };
     let alone = merge(vec![roster.clone(), found.clone()]);
     let both = merge(vec![roster, wanted, found]);
-    fn same<M: Message>(a: &[M], b: &[M]) -> bool {
-        a.iter().map(M::encode_to_vec).eq(b.iter().map(M::encode_to_vec))
-    }
+    // Merging joins these by their ids, so one that `found` lacks makes a list longer.
     let sizes = |it: &Facts| it.roster.as_ref().map(|it| (it.devices.len(), it.holders.len()));
     let parts = [
         ("devices or jobs", sizes(&alone) == sizes(&both)),
         ("times online", alone.sightings == both.sightings && alone.presence == both.presence),
         ("holdings", alone.holdings == both.holdings),
-        ("steps", same(&alone.steps, &both.steps)),
-        ("events", same(&alone.events, &both.events)),
+        ("events", alone.events == both.events),
         ("records of dropped batches", alone.losses.len() == both.losses.len()),
     ];
     parts.into_iter().find(|(_, same)| !same).map(|(part, _)| format!("its {part} differ"))

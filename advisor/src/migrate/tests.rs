@@ -66,7 +66,7 @@ on_each_engine! {
     every_committed_store_gives_its_answers_there_and_again_from_a_backup_of_that,
     runs_that_are_cut_off_go_on_where_they_were_and_double_nothing,
     what_does_not_read_back_is_named_and_keeps_advisors_away,
-    a_sample_that_the_source_holds_with_two_values_is_no_difference,
+    samples_and_steps_that_the_source_holds_with_two_values_are_no_difference,
     a_target_that_is_in_use_or_another_stores_and_a_damaged_source_are_refused,
 }
 
@@ -181,7 +181,8 @@ fn what_does_not_read_back_is_named_and_keeps_advisors_away(new: fn() -> Target)
                 let batch = arrival.batch.as_mut().unwrap();
                 batches += 1;
                 batch.frames[0].columns[0].values[0] += i64::from(batches == 1);
-                batch.steps.clear();
+                batch.steps.iter_mut().for_each(|step| step.clock_seconds = Some(77.0));
+                batch.steps.pop_if(|_| batches == 4);
             }
             _ => {}
         }
@@ -193,21 +194,32 @@ fn what_does_not_read_back_is_named_and_keeps_advisors_away(new: fn() -> Target)
     mark.save(&*store).unwrap();
 
     let named = target.take_all(&*source).unwrap().differences.0.join("\n");
-    for words in ["of job", "record of node", "evidence", "ledger", "\"note\"", "sample", "steps"] {
+    for words in
+        ["of job", "record of node", "evidence", "ledger", "\"note\"", "sample", "steps", "number"]
+    {
         assert!(named.contains(words), "{words}: {named}");
     }
     assert!(refuse_unfinished(&*store).is_err());
     assert_eq!(survey_mark(&*source).claim(&*store).unwrap().copied, 0);
 }
 
-fn a_sample_that_the_source_holds_with_two_values_is_no_difference(new: fn() -> Target) {
+fn samples_and_steps_that_the_source_holds_with_two_values_are_no_difference(new: fn() -> Target) {
     let mut batches = node("node", 200);
     let mut again = batches[2].clone();
-    again.frames[0].columns[0].values[0] += 1;
+    again.frames[0].columns[0].values.iter_mut().for_each(|value| *value += 1);
+    assert!(!again.steps.is_empty());
+    again.steps[0].clock_seconds = Some(77.0);
     batches.push(again);
     let ((source, _folder), target) = (self::source(&batches), new());
-    // With the two in different chunks, one of them must read back with the other's value.
-    let outcome = target.take(&*source, 5000, &|_, _, _| Ok(())).unwrap();
+    // With the two in different chunks, one of them must read back with the other's values. Chunks
+    // this small leave no room for doubts, so those are settled on the way.
+    let marks = RefCell::new(Vec::new());
+    let note = |_, _, _| {
+        marks.borrow_mut().push(survey_mark(&*source).claim(&*target.open())?.compared);
+        Ok(())
+    };
+    let outcome = target.take(&*source, 32, &note).unwrap();
+    assert_eq!(marks.take().last(), Some(&(survey_mark(&*source).items - 1)));
     assert_eq!(outcome.differences, (vec![], 0));
     assert!(!target.open().facts("node", hours(1)).unwrap().frames.is_empty());
 }
@@ -226,6 +238,10 @@ fn a_target_that_is_in_use_or_another_stores_and_a_damaged_source_are_refused(ne
     assert!(store.nodes().unwrap().is_empty() && refuse_unfinished(&*store).is_ok());
     other.put_documents(&[("decision/x".into(), None)]).unwrap();
 
+    // As if it had been killed while it checked the source.
+    mark::reserve(&*store).unwrap();
+    assert!(refuse_unfinished(&*store).is_err());
     target.take(&*one, CHUNK_BYTES, &|_, _, _| bail!("cut off")).unwrap_err();
     assert!(refusal(&*other).contains("half-done migration of another store"));
+    assert!(refuse_unfinished(&*store).is_err());
 }

@@ -7,6 +7,7 @@ pub mod clickhouse;
 pub mod means;
 mod minutes;
 pub mod sled;
+pub mod sorted;
 
 use std::collections::{BTreeMap, BTreeSet};
 

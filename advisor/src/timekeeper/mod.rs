@@ -27,7 +27,7 @@ use crate::store::Store;
 use crate::words::duration;
 
 /// In a shared store each advisor has its own, with its name after a slash.
-const DOCUMENT: &str = "clock";
+pub const DOCUMENT: &str = "clock";
 /// How old the stored time may grow.
 const KEPT_FOR: i64 = HOUR;
 /// The same while a probation is being served, which a stop should not set back by much.

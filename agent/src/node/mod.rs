@@ -9,6 +9,7 @@ use std::io::Read;
 use std::path::Path;
 
 use perstep_config::AgentConfig;
+pub use perstep_config::host_name;
 use perstep_config::prices::Provider;
 use perstep_proto::v1::NodeInfo;
 
@@ -30,10 +31,6 @@ pub fn random_id() -> String {
 /// Empty when the kernel does not say.
 pub fn boot_id(root: &Path) -> String {
     first_line(&root.join("proc/sys/kernel/random/boot_id"))
-}
-
-pub fn host_name() -> String {
-    rustix::system::uname().nodename().to_string_lossy().into_owned()
 }
 
 /// All but the driver's version, which a source gives.

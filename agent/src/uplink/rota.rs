@@ -31,12 +31,16 @@ pub struct Rota {
     return_at: Instant,
 }
 
+fn time_to_return() -> Instant {
+    Instant::now() + STAY_AWAY.mul_f64(1.0 + fastrand::f64())
+}
+
 impl Rota {
     /// `targets` must not be empty.
     pub fn new(node_id: &str, mut targets: Vec<Target>) -> Self {
         targets.sort_by_cached_key(|target| stable_id([node_id, &target.to_string()]));
         let choices = targets.into_iter().map(|target| Choice { target, said: None }).collect();
-        let return_at = Instant::now() + STAY_AWAY.mul_f64(1.0 + fastrand::f64());
+        let return_at = time_to_return();
         Self { node_id: node_id.into(), choices, at: 0, failed: 0, answering: 0, return_at }
     }
 
@@ -88,7 +92,7 @@ impl Rota {
             *said = Some(fault.clone());
         }
         self.at = (self.at + 1) % self.choices.len();
-        self.return_at = Instant::now() + STAY_AWAY.mul_f64(1.0 + fastrand::f64());
+        self.return_at = time_to_return();
         if all_tried {
             self.begin_round();
         }

@@ -1,20 +1,34 @@
 //! Which store the advisor keeps its data in, and the `[clickhouse]` table.
 
-use std::net::{IpAddr, Ipv6Addr};
+use std::fmt;
+use std::net::Ipv6Addr;
 use std::path::PathBuf;
 
+use perstep_proto::transport::{is_loopback_host, may_hold_secret};
+use serde::de::value::MapAccessDeserializer;
+use serde::de::{Error, MapAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 
 use crate::load::checked;
 
-#[derive(Clone, Copy, Debug, Default, Deserialize, PartialEq)]
-#[serde(rename_all = "lowercase")]
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub enum StoreKind {
     /// In `data_dir`, for one advisor.
     #[default]
     Sled,
     /// For any number of advisors.
     ClickHouse,
+}
+
+/// serde would quote a wrong value, which may be a URL with a password.
+impl<'de> Deserialize<'de> for StoreKind {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        checked(deserializer, |value: toml::Value| match value.as_str() {
+            Some("sled") => Ok(Self::Sled),
+            Some("clickhouse") => Ok(Self::ClickHouse),
+            _ => Err("store is \"sled\" or \"clickhouse\"; addresses go under [clickhouse]".into()),
+        })
+    }
 }
 
 /// The `[clickhouse]` table.
@@ -67,7 +81,26 @@ struct Table {
 
 impl<'de> Deserialize<'de> for ClickHouseConfig {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        checked(deserializer, |table: Table| {
+        deserializer.deserialize_any(OnlyTable)
+    }
+}
+
+/// Refuses a string in the table's place without quoting it.
+struct OnlyTable;
+
+impl<'de> Visitor<'de> for OnlyTable {
+    type Value = ClickHouseConfig;
+
+    fn expecting(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.write_str("a table")
+    }
+
+    fn visit_str<E: Error>(self, _: &str) -> Result<Self::Value, E> {
+        Err(E::custom("write urls = [\"https://HOST:PORT\"] under [clickhouse]"))
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, map: A) -> Result<Self::Value, A::Error> {
+        checked(MapAccessDeserializer::new(map), |table: Table| {
             let exposed = table.urls.iter().find(|url| url.is_exposed);
             if let Some(Url { text, .. }) = exposed.filter(|_| !table.insecure_plaintext) {
                 return Err(format!(
@@ -75,9 +108,9 @@ impl<'de> Deserialize<'de> for ClickHouseConfig {
                      use https://, or set insecure_plaintext = true under [clickhouse]"
                 ));
             }
-            Ok(Self {
+            Ok(ClickHouseConfig {
                 urls: table.urls.into_iter().map(|url| url.text).collect(),
-                database: table.database.unwrap_or(Self::default().database),
+                database: table.database.unwrap_or(ClickHouseConfig::default().database),
                 cluster: table.cluster,
                 credentials_file: table.credentials_file,
                 ca_file: table.ca_file,
@@ -95,7 +128,7 @@ struct Url {
 
 impl Url {
     fn parse(text: &str) -> Result<Self, String> {
-        if text.contains(['@', '?', '#']) {
+        if may_hold_secret(text) {
             return Err("a URL holds a user, a password or a query; \
                         put user:password in credentials_file"
                 .into());
@@ -115,17 +148,15 @@ impl Url {
             }
             _ => authority,
         };
-        let ip = match host.strip_prefix('[').and_then(|host| host.strip_suffix(']')) {
-            Some(host) => Some(host.parse::<Ipv6Addr>().map_err(|_| malformed())?.into()),
-            None if is_made_of(host, "-._") => host.parse::<IpAddr>().ok(),
-            None => return Err(malformed()),
+        let host = match host.strip_prefix('[').and_then(|host| host.strip_suffix(']')) {
+            Some(ip) if ip.parse::<Ipv6Addr>().is_ok() => ip,
+            None if is_made_of(host, "-._") => host,
+            _ => return Err(malformed()),
         };
         if !path.is_empty() && !is_made_of(path, "-._~/") {
             return Err(malformed());
         }
-        let is_local = host.eq_ignore_ascii_case("localhost")
-            || ip.is_some_and(|ip| ip.to_canonical().is_loopback());
-        Ok(Self { text: text.into(), is_exposed: is_plain && !is_local })
+        Ok(Self { text: text.into(), is_exposed: is_plain && !is_loopback_host(host) })
     }
 }
 

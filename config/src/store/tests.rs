@@ -33,6 +33,9 @@ fn a_bad_setting_gets_its_cause_and_no_password_is_repeated() {
     for (text, cause) in [
         ("store = 'postgres'".into(), "clickhouse"),
         ("store = 'clickhouse'".into(), "needs urls"),
+        ("store = 'clickhouse://me:s3cret@a'".into(), ":1: store is"),
+        ("clickhouse = 'https://me:s3cret@a'".into(), ":1: write urls"),
+        ("clickhouse = ['https://me:s3cret@a']".into(), "a table"),
         ("name = ''".into(), "1 to 253"),
         ("[clickhouse]\nurls = ['http://127.0.0.1.example:8123']".into(), "unencrypted"),
         ("[clickhouse]\nurls = 'https://me:s3cret@a'".into(), ":2: a URL holds a user"),

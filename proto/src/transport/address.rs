@@ -64,9 +64,7 @@ impl Address {
     }
 
     pub fn is_loopback(&self) -> bool {
-        let ip = self.name().parse::<IpAddr>();
-        self.host.eq_ignore_ascii_case("localhost")
-            || ip.is_ok_and(|ip| ip.to_canonical().is_loopback())
+        is_loopback_host(self.name())
     }
 
     pub fn endpoint(&self) -> Endpoint {
@@ -85,7 +83,14 @@ impl fmt::Display for Address {
     }
 }
 
-fn may_hold_secret(text: &str) -> bool {
+/// Whether a name, or an IP address without brackets, is this machine's own.
+pub fn is_loopback_host(host: &str) -> bool {
+    host.eq_ignore_ascii_case("localhost")
+        || host.parse::<IpAddr>().is_ok_and(|ip| ip.to_canonical().is_loopback())
+}
+
+/// Whether an address has a user, a password or a query, and so must not be repeated.
+pub fn may_hold_secret(text: &str) -> bool {
     text.contains(['@', '?', '#'])
 }
 

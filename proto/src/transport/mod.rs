@@ -9,7 +9,7 @@ mod target;
 
 use std::time::Duration;
 
-pub use address::{AddressError, endpoint};
+pub use address::{AddressError, endpoint, is_loopback_host, may_hold_secret};
 pub use connection::{ANSWER_DEADLINE, Connection};
 pub use credentials::{certificates, roots};
 pub use fault::Fault;

@@ -58,7 +58,7 @@ fn a_destination_is_given_up_in_the_end() {
 fn a_corrected_webhook_gets_what_is_owed_at_once_and_a_removed_one_is_cancelled() {
     let ((mut rig, _old), new) = (refusing(), Hook::start(None));
     rig.configure(&format!("[report]\n{}", new.setting()));
-    let sending = rig.weekly.tick(&rig.config, MONDAY + MINUTE + 1, true).unwrap();
+    let sending = rig.weekly.tick(&rig.config, MONDAY + MINUTE + 1, true, &|| true).unwrap();
     sending.into_iter().for_each(|thread| thread.join().unwrap());
     assert_eq!(new.texts().len(), 1);
 
@@ -100,13 +100,13 @@ fn a_silent_server_holds_up_no_other_destination_and_gets_one_attempt_at_a_time(
     let mut rig = Rig::new(&(silent(&listener) + &team), START);
     rig.weekly.outbox = Outbox::new(rig.weekly.store.clone(), patience(3_600_000));
     rig.tick(MONDAY);
-    let mut sending = rig.weekly.tick(&rig.config, MONDAY + MINUTE, false).unwrap();
+    let mut sending = rig.weekly.tick(&rig.config, MONDAY + MINUTE, false, &|| true).unwrap();
     let connections = [listener.accept().unwrap(), listener.accept().unwrap()];
     while sending.iter().filter(|thread| thread.is_finished()).count() < 2 {
         std::thread::sleep(Duration::from_millis(10));
     }
     assert_eq!((hook.texts().len(), rig.delivery(Directory).state()), (1, DeliveryState::Sent));
-    assert!(rig.weekly.tick(&rig.config, MONDAY + DAY, true).unwrap().is_empty());
+    assert!(rig.weekly.tick(&rig.config, MONDAY + DAY, true, &|| true).unwrap().is_empty());
     drop(connections);
     sending.drain(..).for_each(|thread| thread.join().unwrap());
     assert_eq!(rig.archive().failing().unwrap(), 2);

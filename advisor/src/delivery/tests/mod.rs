@@ -63,7 +63,7 @@ impl Rig {
     }
 
     fn tick(&self, now_ms: i64) {
-        for sending in self.weekly.tick(&self.config, now_ms, false).unwrap() {
+        for sending in self.weekly.tick(&self.config, now_ms, false, &|| true).unwrap() {
             sending.join().unwrap();
         }
     }

@@ -1,6 +1,8 @@
 //! Several advisors on one store. The settings say that it is shared; sled stands in for the database.
 
 use super::*;
+use crate::period::timestamp;
+use crate::store::clickhouse::tests::Database;
 
 fn settings(name: &str, report: &str) -> String {
     let store = "store = 'clickhouse'\nclickhouse.urls = ['https://unused.invalid']";
@@ -62,5 +64,40 @@ fn only_the_sender_retries_and_a_new_one_sends_just_what_is_owed() {
 fn with_no_sender_no_report_is_made() {
     let rig = Rig::new(&settings("a", ""), START);
     rig.pass(MONDAY + WEEK);
+    assert!(rig.ids().is_empty());
+}
+
+#[test]
+fn an_edit_during_a_tick_stops_the_old_sender_and_the_new_one_waits_for_an_attempt_under_way() {
+    let hook = Hook::start(None);
+    let report = |sender: &str| format!("sender = '{sender}'\n{}", hook.setting());
+    let (a, now_ms) = (Rig::new(&settings("a", &report("a")), START), MONDAY + MINUTE);
+    a.tick(MONDAY);
+    assert!(a.weekly.tick(&a.config, now_ms, false, &|| false).unwrap().is_empty());
+
+    let mut entry = a.entries().remove(0);
+    for delivery in &mut entry.deliveries {
+        (delivery.attempts, delivery.attempt_time) = (1, Some(timestamp(now_ms)));
+        delivery.next_attempt_time = Some(timestamp(now_ms + MINUTE));
+    }
+    a.archive().update(&entry).unwrap();
+    let b = a.peer(&settings("b", &report("b")));
+    assert!(b.weekly.tick(&b.config, now_ms + 1, true, &|| true).unwrap().is_empty());
+    b.tick(now_ms + 10 * MINUTE);
+    assert!(hook.texts().is_empty());
+    b.tick(now_ms + 15 * MINUTE);
+    assert_eq!(hook.texts().len(), 1);
+}
+
+#[test]
+#[ignore = "needs ClickHouse"]
+fn a_sender_whose_clock_is_years_ahead_of_clickhouse_makes_no_report() {
+    let (database, now_ms) = (Database::empty(), perstep_agent::clock::wall_ms());
+    let store: Arc<dyn Store> = database.open();
+    let weekly = Weekly::new(store.clone(), Arc::new(Summariser::new(store)));
+    let mut rig = Rig { weekly, config: Default::default(), folder: TempDir::new().unwrap() };
+    rig.configure(&settings("a", "sender = 'a'"));
+    rig.tick(now_ms);
+    rig.pass(now_ms + 200 * WEEK);
     assert!(rig.ids().is_empty());
 }

@@ -7,10 +7,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use anyhow::Result;
-use clickhouse::Row;
-use serde::Deserialize;
 
 use super::facts::SLOT;
+use super::journal::Line;
 use super::records::Record;
 use super::sql::{LISTED, among, ms_of, within};
 use super::tables::{BATCHES, DOCUMENTS, EVIDENCE, JOURNAL, LEDGERS, PROGRESS, Table};
@@ -34,14 +33,6 @@ const MINUTES_AN_ITEM: usize = 60;
 type Visit<'a> = &'a mut dyn FnMut(Kind) -> Result<()>;
 /// By advisor, the number up to which one of its lists is done.
 type Done = BTreeMap<u64, u64>;
-
-#[derive(Deserialize, Row)]
-struct Line {
-    number: u64,
-    node_ids: Vec<String>,
-    from_ms: Vec<i64>,
-    to_ms: Vec<i64>,
-}
 
 impl ClickHouseStore {
     pub(super) fn export_to(&self, visit: Visit<'_>) -> Result<()> {
@@ -168,19 +159,14 @@ impl ClickHouseStore {
             let mut after = done.get(&advisor).copied().unwrap_or(0);
             while after < last {
                 let lines: Vec<Line> = self.connection.rows(&format!(
-                    "SELECT number, node_ids, from_ms, to_ms FROM {} WHERE advisor = {advisor} \
+                    "SELECT {} FROM {} WHERE advisor = {advisor} \
                          AND list = {list} AND number > {after} AND number <= {last} \
                          ORDER BY number LIMIT {LINES}",
+                    Line::COLUMNS,
                     self.connection.name(JOURNAL.name),
                 ))?;
                 after = lines.last().map_or(last, |line| line.number);
-                let items =
-                    lines.into_iter().flat_map(|Line { node_ids, from_ms, to_ms, .. }| {
-                        let times =
-                            from_ms.into_iter().zip(to_ms).map(|it| Period::new(it.0, it.1));
-                        node_ids.into_iter().zip(times)
-                    });
-                take(items.collect())?;
+                take(lines.into_iter().flat_map(Line::items).collect())?;
             }
         }
         Ok(())

@@ -181,10 +181,7 @@ fn assemble<'a>(
             None => Batch::decode(&bytes[..])?.into(),
         };
         if let Some(roster) = &part.roster {
-            let mut present = part.presence.iter();
-            positions::check(roster, &part.frames, &part.holdings, &part.steps, &part.events)
-                .and(present.try_for_each(|there| positions::device(roster, there.device)))
-                .map_err(anyhow::Error::msg)?;
+            positions::check_facts(roster, &part).map_err(anyhow::Error::msg)?;
         }
         anyhow::Ok(part)
     };

@@ -31,15 +31,24 @@ const PULSE: Duration = Duration::from_secs(45);
 pub const ABANDONED: Duration = Duration::from_secs(170);
 
 #[derive(Deserialize, Row, Serialize)]
-struct Line {
+pub struct Line {
     written: u32,
     advisor: u64,
     list: u8,
-    number: u64,
+    pub number: u64,
     oldest_ms: i64,
     node_ids: Vec<String>,
     from_ms: Vec<i64>,
     to_ms: Vec<i64>,
+}
+
+impl Line {
+    pub const COLUMNS: &str = "written, advisor, list, number, oldest_ms, node_ids, from_ms, to_ms";
+
+    pub fn items(self) -> impl Iterator<Item = (String, Period)> {
+        let times = self.from_ms.into_iter().zip(self.to_ms).map(|it| Period::new(it.0, it.1));
+        self.node_ids.into_iter().zip(times)
+    }
 }
 
 #[derive(Row, Serialize)]
@@ -243,17 +252,16 @@ impl Journal {
             return Ok(());
         }
         let lines: Vec<Line> = connection.rows(&format!(
-            "SELECT written, advisor, list, number, oldest_ms, node_ids, from_ms, to_ms FROM {} \
-             WHERE {} ORDER BY number",
+            "SELECT {} FROM {} WHERE {} ORDER BY number",
+            Line::COLUMNS,
             connection.name(JOURNAL.name),
             after(open.iter().map(|it| (it.list, it.done))),
         ))?;
         let mut work = self.work();
-        for Line { advisor, list: kind, number, node_ids, from_ms, to_ms, .. } in lines {
-            let list = List { advisor, kind };
-            let times = from_ms.into_iter().zip(to_ms).map(|(from, to)| Period::new(from, to));
+        for line in lines {
+            let (list, number) = (List { advisor: line.advisor, kind: line.list }, line.number);
             if number > work.taken(list) {
-                work.take(Entry { list, number, items: node_ids.into_iter().zip(times).collect() });
+                work.take(Entry { list, number, items: line.items().collect() });
             }
         }
         Ok(())

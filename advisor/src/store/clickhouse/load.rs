@@ -2,8 +2,6 @@
 //!
 //! Summaries get the tick of a store that has summarised nothing, so any later one prevails.
 
-use std::sync::Arc;
-
 use anyhow::{Context, Result};
 use prost::Message;
 
@@ -11,41 +9,25 @@ use super::facts::{MERGED, SLOT, listing};
 use super::records::Record;
 use super::tables::BATCHES;
 use super::{ClickHouseStore, samples, slots};
-use crate::analysis::evidence::NodeMinute;
 use crate::period::Period;
 use crate::records::Samples;
 use crate::records::item::Kind;
+use crate::store::Encoded;
 use crate::store::sled::unpack;
-use crate::store::{Encoded, Stale};
+use crate::store::sorted::Sorted;
 
 impl ClickHouseStore {
     pub(super) fn load_items(&self, items: Vec<Kind>) -> Result<()> {
-        let (mut jobs, mut nodes, mut stale, mut blocks) = (vec![], vec![], vec![], vec![]);
-        let (mut ledgers, mut documents) = (vec![], vec![]);
+        let Sorted { jobs, nodes, stale, samples: blocks, evidence, ledgers, documents, arrivals } =
+            items.into();
+        evidence.iter().try_for_each(|(id, minutes)| self.put_minutes(id, minutes))?;
         let (mut batches, mut waiting) = (vec![], vec![]);
-        for item in items {
-            match item {
-                Kind::Job(job) => jobs.push(job),
-                Kind::Node(node) => nodes.push(node),
-                Kind::Stale(it) => stale.push(Stale { hour_ms: it.hour_ms, node_id: it.node_id }),
-                Kind::Samples(block) => blocks.push(block),
-                Kind::Evidence(evidence) => {
-                    let roster = Arc::new(evidence.roster.unwrap_or_default());
-                    let minute = |minute| NodeMinute { roster: roster.clone(), minute };
-                    let minutes = Vec::from_iter(evidence.minutes.into_iter().map(minute));
-                    self.put_minutes(&evidence.node_id, &minutes)?;
-                }
-                Kind::Ledger(ledger) => ledgers.push(ledger),
-                Kind::Document(document) => documents.push((document.name, Some(document.body))),
-                Kind::Arrival(arrival) => {
-                    let batch = Encoded::from(&arrival.batch.context("a batch is missing")?);
-                    if !arrival.summarised {
-                        waiting.push((batch.node_id.clone(), batch.extent));
-                    }
-                    batches.push(batch);
-                }
-                Kind::Damage(_) => {}
+        for arrival in arrivals {
+            let batch = Encoded::from(&arrival.batch.context("a batch is missing")?);
+            if !arrival.summarised {
+                waiting.push((batch.node_id.clone(), batch.extent));
             }
+            batches.push(batch);
         }
         self.overwrite(jobs)?;
         self.overwrite(nodes)?;

@@ -231,3 +231,21 @@ fn an_older_schema_gains_its_columns_and_a_newer_or_foreign_one_is_refused() {
         .unwrap();
     assert!(database.refusal().contains("has format 2, and this perstep knows up to 1"));
 }
+
+#[test]
+#[ignore = "needs ClickHouse"]
+fn a_batch_that_was_sent_again_is_exported_with_each_sample_once() {
+    let (database, batches) = (Database::empty(), crate::backup::fixtures::node("node", 200));
+    let store = database.open();
+    store.append(&batches[..1]).unwrap();
+    store.append(&batches[..2]).unwrap();
+    let mut counts = Vec::new();
+    let mut count = |item| {
+        if let crate::records::item::Kind::Arrival(arrival) = item {
+            counts.extend(arrival.batch.map(|batch| batch.sample_count()));
+        }
+        Ok(())
+    };
+    store.export(&mut count).unwrap();
+    assert_eq!(counts, [batches[0].sample_count(), batches[1].sample_count()]);
+}

@@ -12,6 +12,7 @@ use serde::Deserialize;
 use super::facts::{MERGED, condition};
 use super::tables::BATCHES;
 use super::{ClickHouseStore, samples, slots};
+use crate::analysis::facts::in_order;
 use crate::period::{MINUTE, Period, coalesce};
 
 #[derive(Deserialize, Row)]
@@ -55,7 +56,7 @@ impl ClickHouseStore {
                 let own = |(device_id, frame): &(String, Frame)| {
                     let device = devices.iter().position(|it| it.id == *device_id)? as u32;
                     let rows = slots::rows(frame, |row| row.hull(*extent) == *extent)?;
-                    Some(Frame { device, ..rows })
+                    Some(in_order(Frame { device, ..rows }))
                 };
                 batch.frames = frames.get(node_id).into_iter().flatten().filter_map(own).collect();
                 batches.push(batch);

@@ -3,7 +3,6 @@
 use std::fs;
 use std::io::ErrorKind;
 use std::path::Path;
-use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
 use prost::Message;
@@ -12,11 +11,11 @@ use super::blocks::{CATALOG, Name};
 use super::format::{self, DRAFT, MARKER, UNFINISHED};
 use super::shelf::{Changes, Key};
 use super::{SledStore, summarised};
-use crate::analysis::evidence::NodeMinute;
 use crate::period::Period;
 use crate::records::item::Kind;
 use crate::records::{BlockPartition, Samples};
-use crate::store::{Stale, Store};
+use crate::store::Store;
+use crate::store::sorted::Sorted;
 
 /// A loaded partition of blocks is numbered by its time less this, a time in the year 2286. It then
 /// sorts before the partitions that seals make, which are numbered after batches, from 1.
@@ -59,26 +58,13 @@ impl SledStore {
     }
 
     pub(super) fn load_items(&self, items: Vec<Kind>) -> Result<()> {
-        let (mut jobs, mut nodes, mut stale, mut samples) = (vec![], vec![], vec![], vec![]);
-        let (mut ledgers, mut documents, mut done, mut waiting) = (vec![], vec![], vec![], vec![]);
-        for item in items {
-            match item {
-                Kind::Job(job) => jobs.push(job),
-                Kind::Node(node) => nodes.push(node),
-                Kind::Stale(it) => stale.push(Stale { hour_ms: it.hour_ms, node_id: it.node_id }),
-                Kind::Samples(some) => samples.push(some),
-                Kind::Evidence(evidence) => {
-                    let roster = Arc::new(evidence.roster.unwrap_or_default());
-                    let minute = |minute| NodeMinute { roster: roster.clone(), minute };
-                    let minutes = evidence.minutes.into_iter().map(minute).collect();
-                    self.put_evidence(&evidence.node_id, minutes)?;
-                }
-                Kind::Ledger(ledger) => ledgers.push(ledger),
-                Kind::Document(document) => documents.push((document.name, Some(document.body))),
-                Kind::Arrival(arrival) if arrival.summarised => done.extend(arrival.batch),
-                Kind::Arrival(arrival) => waiting.extend(arrival.batch),
-                Kind::Damage(_) => {}
-            }
+        let Sorted { jobs, nodes, stale, samples, evidence, ledgers, documents, arrivals } =
+            items.into();
+        evidence.into_iter().try_for_each(|(id, minutes)| self.put_evidence(&id, minutes))?;
+        let (mut done, mut waiting) = (vec![], vec![]);
+        for arrival in arrivals {
+            let batches = if arrival.summarised { &mut done } else { &mut waiting };
+            batches.extend(arrival.batch);
         }
         let alike = |a: &Samples, b: &Samples| a.kept_since_ms == b.kept_since_ms;
         samples.chunk_by(alike).try_for_each(|some| self.load_samples(some))?;
