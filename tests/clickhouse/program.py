@@ -14,12 +14,12 @@ PATIENCE_SECONDS = 120
 TIED = ("setpriv", "--pdeathsig", "KILL")
 
 
-def free_ports(count: int) -> list[int]:
-    probes = [socket.create_server(("127.0.0.1", 0)) for _ in range(count)]
-    ports = [probe.getsockname()[1] for probe in probes]
-    for probe in probes:
-        probe.close()
-    return ports
+def reserve_port() -> socket.socket:
+    """While it is open, a server can listen on its port, and the kernel gives that to nobody."""
+    holder = socket.socket()
+    holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+    holder.bind(("127.0.0.1", 0))
+    return holder
 
 
 class Program:

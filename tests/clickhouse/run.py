@@ -17,13 +17,15 @@ from serve import end_tidily
 from servers import Servers, scratch
 
 LIMIT_SECONDS = 1800
+# These compute more than they wait, and more at once would starve the tests that have deadlines.
+UNIT = ["clickhouse::", "--test-threads=2"]
 ON_ANY_SERVER = ["clickhouse::", "--skip", "clickhouse::own::"]
 # The test program, its tests, and the layout that they are given unless they start their own.
 SUITES = [
     ("faults", ["clickhouse::own::"], None),
-    ("perstep", ["clickhouse::"], "2x2"),
+    ("perstep", UNIT, "2x2"),
     ("faults", ON_ANY_SERVER, "2x2"),
-    ("perstep", ["clickhouse::"], "chdb"),
+    ("perstep", UNIT, "chdb"),
     ("faults", ON_ANY_SERVER, "chdb"),
 ]
 

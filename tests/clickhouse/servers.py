@@ -14,7 +14,7 @@ from string import Template
 from tempfile import TemporaryDirectory
 from typing import Self
 
-from program import Program, free_ports
+from program import Program, reserve_port
 
 HERE = Path(__file__).resolve().parent
 # Shards and replicas of each cluster, and None for a server without ZooKeeper.
@@ -91,7 +91,8 @@ class Servers:
         self.folder, self.shape, self.embedded = folder, LAYOUTS[layout], layout == "chdb"
         self.shards, self.replicas = self.shape or (1, 1)
         count = self.shards * self.replicas
-        self.zookeeper_port, *ports = free_ports(1 + 4 * count)
+        self.reserved = [reserve_port() for _ in range(1 + 4 * count)]
+        self.zookeeper_port, *ports = (holder.getsockname()[1] for holder in self.reserved)
         self.http, self.https, self.tcp, self.interserver = (ports[n::4] for n in range(4))
         self.urls = [f"http://127.0.0.1:{port}" for port in self.http]
         self.password = secrets.token_hex(8)
@@ -120,6 +121,8 @@ class Servers:
         for program in [*self.servers, self.zookeeper]:
             if program:
                 program.kill()
+        for holder in self.reserved:
+            holder.close()
 
     def _start(self, index: int) -> Program:
         folder = self.folder / f"server{index}"

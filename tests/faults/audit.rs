@@ -132,7 +132,11 @@ pub fn against_a_calm_advisor(address: &str, shared: &Mutex<Shared>) -> Findings
     calm.pass_hours(shared.ahead_ms / HOUR);
     let (_advisor, calm_address) = calm.start();
     let batches: Vec<Batch> = shared.truth.stored().cloned().collect();
-    RUNTIME.block_on(sender::push(&calm_address, &batches, |_| ())).unwrap();
+    // A query summarises first only if at most 1,000 batches wait.
+    for some in batches.chunks(500) {
+        RUNTIME.block_on(sender::push(&calm_address, some, |_| ())).unwrap();
+        ledger(&calm_address).unwrap();
+    }
     let [found, expected] = [address, &calm_address].map(|address| ledger(address).unwrap());
     let mut findings = Findings::default();
     for row in found.keys().chain(expected.keys()).collect::<BTreeSet<_>>() {

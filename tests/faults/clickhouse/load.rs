@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use perstep_proto::v1::Batch;
 use rustix::process::Signal;
 
-use super::now_ms;
+use super::{now_ms, reads};
 use crate::agents::Agent;
 use crate::audit::{self, Findings};
 use crate::host::{Daemon, Host, PATIENCE, within};
@@ -19,8 +19,8 @@ use crate::truth::{Fate, Truth, samples};
 
 const AGENTS: u32 = 2;
 /// How often a simulated node makes a batch.
-const PACE: Duration = Duration::from_millis(500);
-/// At that pace, their batches take a quarter of an hour to reach the present.
+const PACE: Duration = Duration::from_secs(1);
+/// At that pace, their batches take half an hour to reach the present.
 const BEHIND_MS: i64 = 20 * HOUR;
 
 pub struct Load {
@@ -144,6 +144,7 @@ impl Load {
         }
         assert!(truth.drops.is_empty(), "an agent dropped samples: {:?}", truth.drops);
         let acknowledged: usize = truth.stored().map(|batch| samples(batch).len()).sum();
+        reads::await_summaries(address, truth);
         drop(shared);
         let mut findings = audit::audit(address, &self.shared);
         findings.add(audit::against_a_calm_advisor(address, &self.shared));

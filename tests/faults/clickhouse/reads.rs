@@ -27,9 +27,14 @@ pub fn await_summaries(address: &str, truth: &Truth) {
     assert!(within(PATIENCE, has_all), "acknowledged batches are not summarised");
 }
 
-/// The advisor gives each sample once. It looks only at times that it has summarised.
+/// The advisor gives each sample of duty once. It looks only at times that it has summarised.
 #[track_caller]
 pub fn assert_served(address: &str, truth: &Truth, when: &str) {
+    // Each metric would take more queries, and each of those summarises what has come meanwhile.
+    let mut truth = truth.clone();
+    for frame in truth.batches.values_mut().flat_map(|(batch, _)| &mut batch.frames) {
+        frame.columns.retain(|column| column.metric() == Metric::Duty);
+    }
     let shared = Mutex::new(Shared { truth: truth.clone(), ..Shared::default() });
     let findings = audit::audit(address, &shared);
     assert_eq!(findings.lost, BTreeSet::new(), "samples are missing {when}");
