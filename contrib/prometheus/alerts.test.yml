@@ -46,10 +46,10 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, instance: small}
             exp_annotations: {summary: "The advisor's figures are over ten minutes behind its data."}
-  - name: a report that is still being tried
+  - name: a report that is still being tried, with one failed scrape
     interval: 1m
     input_series:
-      - {series: 'perstep_advisor_report_deliveries{instance="a", state="retrying"}', values: 1x70}
+      - {series: 'perstep_advisor_report_deliveries{instance="a", state="retrying"}', values: 1x30 stale 1x38}
       - {series: 'perstep_advisor_report_deliveries{state="sent"}', values: 1x70}
     alert_rule_test:
       - alertname: PerstepReportUndelivered

@@ -30,7 +30,7 @@ groups:
         annotations:
           summary: "The advisor's figures are over ten minutes behind its data."
       - alert: PerstepReportUndelivered
-        expr: topk without (instance) (1, perstep_advisor_report_deliveries{state=~"retrying|failed"}) > 0
+        expr: topk without (instance) (1, last_over_time(perstep_advisor_report_deliveries{state=~"retrying|failed"}[5m])) > 0
         for: 1h
         labels: {severity: warning}
         annotations:

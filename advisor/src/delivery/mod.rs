@@ -19,7 +19,7 @@ mod webhook;
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::thread::JoinHandle;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use perstep_config::AdvisorConfig;
@@ -115,7 +115,7 @@ impl Weekly {
         // A sender under a new name has no record of the time to check its clock against.
         let theirs_ms = self.store.shared().map(Shared::now_ms).transpose()?;
         let now_ms = theirs_ms.map_or(now_ms, |theirs| theirs.min(now_ms));
-        let since_ms = self.since(now_ms)?;
+        let (began, since_ms) = (Instant::now(), self.since(now_ms)?);
         // Older reports go on being sent while a new one cannot be made.
         let made = lock(&self.editor).look(config, since_ms, now_ms);
         // That can take minutes, in which another sender may have been named.
@@ -124,7 +124,7 @@ impl Weekly {
             return made.map(|()| Vec::new());
         }
         self.expire(config, now_ms)?;
-        let sending = self.outbox.dispatch(config, now_ms, hurry)?;
+        let sending = self.outbox.dispatch(config, outbox::minutes_on(now_ms, began), hurry)?;
         made.map(|()| sending)
     }
 

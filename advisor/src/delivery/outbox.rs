@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, TryLockError};
 use std::thread::{self, JoinHandle};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use perstep_config::AdvisorConfig;
@@ -28,6 +28,7 @@ const LONGEST_WAIT: i64 = HOUR;
 /// With those waits this is a week, by when there is a newer report. Downtime uses up none of it.
 pub(super) const MOST_ATTEMPTS: u32 = 174;
 /// How long an attempt that another advisor began may still be running. See [`destination::PATIENCE`].
+/// On a shared store that is its wait until it has an outcome. No wait after a failure is the same.
 const UNDER_WAY: i64 = 15 * MINUTE;
 /// How often an outcome is offered again to a shared store that has not taken it.
 const RECORD_AGAIN: Duration = Duration::from_secs(5);
@@ -40,7 +41,7 @@ pub struct Outbox {
     /// Lanes share a report's entry, so they change it one at a time.
     writing: Mutex<()>,
     closed: AtomicBool,
-    /// Whether another advisor may have been the sender since the last dispatch.
+    /// Whether another advisor has been named the sender since the last dispatch.
     withdrawn: AtomicBool,
 }
 
@@ -60,11 +61,16 @@ fn is_owed(delivery: &Delivery) -> bool {
     matches!(delivery.state(), DeliveryState::Pending | DeliveryState::Retrying)
 }
 
-/// A first attempt that has begun and is still pending has no outcome. A later one looks the same
-/// during and after, so it is suspect only as this advisor takes over.
-fn may_be_under_way(delivery: &Delivery, now_ms: i64, takes_over: bool) -> bool {
-    delivery.attempt_time.is_some_and(|began| (now_ms - millis(began)).abs() < UNDER_WAY)
-        && (takes_over || delivery.state() == DeliveryState::Pending)
+fn may_be_under_way(delivery: &Delivery, now_ms: i64) -> bool {
+    let times = delivery.attempt_time.map(millis).zip(delivery.next_attempt_time.map(millis));
+    times.is_some_and(|(began, next)| {
+        next - began == UNDER_WAY && (now_ms - began).abs() < UNDER_WAY
+    })
+}
+
+/// The time now, in whole minutes after the moment `then`, when it was `then_ms`.
+pub(super) fn minutes_on(then_ms: i64, then: Instant) -> i64 {
+    then_ms + (then.elapsed().as_secs() / 60) as i64 * MINUTE
 }
 
 fn is_due(delivery: &Delivery, now_ms: i64, hurry: bool) -> bool {
@@ -75,8 +81,8 @@ fn is_due(delivery: &Delivery, now_ms: i64, hurry: bool) -> bool {
 
 impl Outbox {
     pub fn new(store: Arc<dyn Store>, patience: Patience) -> Arc<Self> {
-        let (busy, writing, closed) = Default::default();
-        Arc::new(Self { store, patience, busy, writing, closed, withdrawn: true.into() })
+        let (busy, writing, closed, withdrawn) = Default::default();
+        Arc::new(Self { store, patience, busy, writing, closed, withdrawn })
     }
 
     /// Starts the attempts that are due, or with `hurry` all that are owed, and waits for none.
@@ -86,13 +92,13 @@ impl Outbox {
         now_ms: i64,
         hurry: bool,
     ) -> Result<Vec<JoinHandle<()>>> {
-        let takes_over = self.withdrawn.swap(false, Ordering::SeqCst);
+        self.withdrawn.store(false, Ordering::SeqCst);
         // While this is held no lane ends, so what is read of a free lane is final.
         let mut busy = lock(&self.busy);
         let mut lanes: BTreeMap<Lane, Vec<Task>> = BTreeMap::new();
         for entry in Archive(&*self.store).entries()? {
             for (place, delivery) in entry.deliveries.iter().enumerate() {
-                let waits = config.shares_store() && may_be_under_way(delivery, now_ms, takes_over);
+                let waits = may_be_under_way(delivery, now_ms);
                 if !waits && is_due(delivery, now_ms, hurry) && !busy.contains(&lane(delivery)) {
                     lanes.entry(lane(delivery)).or_default().push((entry.id.clone(), place));
                 }
@@ -121,8 +127,9 @@ impl Outbox {
     }
 
     fn work(&self, tasks: &[Task], config: &AdvisorConfig, now_ms: i64) {
+        let began = Instant::now();
         for task in tasks.iter().take_while(|_| self.is_open()) {
-            if let Err(error) = self.attempt(task, config, now_ms) {
+            if let Err(error) = self.attempt(task, config, minutes_on(now_ms, began)) {
                 tracing::error!("cannot keep track of report {}: {error:#}", task.0);
             }
         }
@@ -146,7 +153,8 @@ impl Outbox {
         delivery.address = destination.pending(None).address;
         delivery.attempts += 1;
         delivery.attempt_time = Some(timestamp(now_ms));
-        delivery.next_attempt_time = Some(timestamp(now_ms + wait));
+        let held = if config.shares_store() { UNDER_WAY } else { wait };
+        delivery.next_attempt_time = Some(timestamp(now_ms + held));
         self.record(task, &delivery)?;
 
         let outcome = Letter::stored(archive, &entry)
@@ -173,7 +181,8 @@ impl Outbox {
             }
         };
         delivery.set_state(state);
-        delivery.next_attempt_time.take_if(|_| state != DeliveryState::Retrying);
+        delivery.next_attempt_time =
+            (state == DeliveryState::Retrying).then(|| timestamp(now_ms + wait));
         // A database that is away for a minute must not cost everyone a second copy. A failure is not
         // worth writing over what a new sender has recorded.
         let is_wanted = || match state {

@@ -68,6 +68,11 @@ impl Hook {
         self.posts.lock().unwrap().refusal = refusal;
     }
 
+    /// No post is answered until this is dropped.
+    pub fn stall(&self) -> impl Sized + use<'_> {
+        self.posts.lock().unwrap()
+    }
+
     pub fn texts(&self) -> Vec<String> {
         let text = |post: &Value| post["text"].as_str().unwrap().to_owned();
         self.posts.lock().unwrap().accepted.iter().map(text).collect()

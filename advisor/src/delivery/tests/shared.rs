@@ -78,7 +78,7 @@ fn an_edit_during_a_tick_stops_the_old_sender_and_the_new_one_waits_for_an_attem
     let mut entry = a.entries().remove(0);
     for delivery in &mut entry.deliveries {
         (delivery.attempts, delivery.attempt_time) = (1, Some(timestamp(now_ms)));
-        delivery.next_attempt_time = Some(timestamp(now_ms + MINUTE));
+        delivery.next_attempt_time = Some(timestamp(now_ms + 15 * MINUTE));
     }
     a.archive().update(&entry).unwrap();
     let b = a.peer(&settings("b", &report("b")));
@@ -87,6 +87,34 @@ fn an_edit_during_a_tick_stops_the_old_sender_and_the_new_one_waits_for_an_attem
     assert!(hook.texts().is_empty());
     b.tick(now_ms + 15 * MINUTE);
     assert_eq!(hook.texts().len(), 1);
+}
+
+#[test]
+fn a_new_sender_waits_for_a_retry_that_is_under_way_and_hurries_one_that_has_failed() {
+    let hook = Hook::start(None);
+    let report = |sender: &str| format!("sender = '{sender}'\n{}", hook.setting());
+    let a = Rig::new(&settings("a", &report("a")), START);
+    let b = a.peer(&settings("b", &report("b")));
+    let hurry = |rig: &Rig, now_ms| rig.weekly.tick(&rig.config, now_ms, true, &|| true).unwrap();
+    hook.refuse(Some((500, "")));
+    a.pass(MONDAY);
+    let attempts = || a.entries()[0].deliveries.iter().map(|it| it.attempts).max().unwrap();
+    let (failed, now_ms) = (attempts(), MONDAY + 5 * MINUTE);
+
+    let stall = hook.stall();
+    let sending = hurry(&a, now_ms);
+    while attempts() == failed {
+        std::thread::yield_now();
+    }
+    for minutes in [0, 14] {
+        assert!(hurry(&b, now_ms + minutes * MINUTE).is_empty());
+    }
+    drop(stall);
+    sending.into_iter().for_each(|thread| thread.join().unwrap());
+
+    hook.refuse(None);
+    hurry(&b, now_ms + 1).into_iter().for_each(|thread| thread.join().unwrap());
+    assert_eq!((attempts(), hook.texts().len()), (failed + 2, 1));
 }
 
 #[test]
