@@ -56,8 +56,8 @@ pub fn run(Args { config, data_dir }: Args) -> Result<()> {
     if differing > 0 {
         named.iter().for_each(|difference| say(difference));
         bail!(
-            "the database {database} has {} from {shown}, so no advisor starts on it; run this again \
-             to copy those once more, or drop the database and begin anew",
+            "the database {database} has at least {} from {shown}, so no advisor starts on it; run \
+             this again to copy those once more, or drop the database and begin anew",
             count(differing as u64, "difference")
         );
     }

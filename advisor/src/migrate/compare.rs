@@ -50,6 +50,9 @@ pub struct Comparison<'a> {
     stale: BTreeSet<Stale>,
     backlog: BTreeMap<String, BTreeSet<Period>>,
     doubts: Doubts,
+    /// A doubt has proved to be a difference. Later ones are then left to the next run, since a fault
+    /// in every sample would otherwise take a reading of the whole source for each chunk.
+    has_wrong_figures: bool,
     differences: Differences,
 }
 
@@ -64,6 +67,7 @@ impl<'a> Comparison<'a> {
             stale: target.stale()?.into_iter().collect(),
             backlog: backlog.map(|(id, extents)| (id, extents.into_iter().collect())).collect(),
             doubts: Doubts::default(),
+            has_wrong_figures: false,
             differences: Differences::default(),
         })
     }
@@ -84,6 +88,7 @@ impl<'a> Comparison<'a> {
 
     /// What no item has excused is a difference.
     pub fn end_doubts(&mut self) {
+        self.has_wrong_figures |= self.doubts() > 0;
         std::mem::take(&mut self.doubts).report(&mut self.differences);
     }
 
@@ -107,7 +112,11 @@ impl<'a> Comparison<'a> {
         self.check_documents(&documents)?;
         let raw =
             samples.into_iter().map(Kind::Samples).chain(arrivals.into_iter().map(Kind::Arrival));
-        self.check_raw(raw.filter_map(|item| raw::of(item).transpose()).collect::<Result<_>>()?)
+        self.check_raw(raw.filter_map(|item| raw::of(item).transpose()).collect::<Result<_>>()?)?;
+        if self.has_wrong_figures {
+            self.doubts = Doubts::default();
+        }
+        Ok(())
     }
 
     fn check_pending(&mut self, item: &Kind) {

@@ -160,18 +160,42 @@ fn survey_mark(source: &dyn Store) -> Mark {
     Migration { source, open_target, chunk_bytes: 0, progress }.survey().unwrap().1
 }
 
-fn what_does_not_read_back_is_named_and_keeps_advisors_away(new: fn() -> Target) {
-    let ((source, _folder), target) = (self::source(&node("node", 300)), new());
-    source.put_documents(&[("note".into(), Some(vec![1]))]).unwrap();
+/// Leaves the target as a finished copy would, with the items that `spoil` changes and keeps.
+fn copy_badly(source: &dyn Store, target: &dyn Store, spoil: impl FnMut(&mut Kind) -> bool) {
     let mut items = Vec::new();
     let mut keep = |item| {
         items.push(item);
         Ok(())
     };
     source.export(&mut keep).unwrap();
-    // A copy that went wrong in every kind of item.
+    items.retain_mut(spoil);
+    target.load(items).unwrap();
+    let mut mark = survey_mark(source);
+    mark.copied = mark.items;
+    mark.save(target).unwrap();
+}
+
+#[test]
+fn a_fault_in_every_batch_is_looked_into_once_and_not_for_each_chunk() {
+    let ((source, _folder), target) = (self::source(&node("node", 300)), Target::sled());
     let mut batches = 0;
-    items.retain_mut(|item| {
+    copy_badly(&*source, &*target.open(), |item| {
+        if let Kind::Arrival(arrival) = item {
+            arrival.batch.as_mut().unwrap().frames[0].columns[0].values[0] += 1;
+            batches += 1;
+        }
+        true
+    });
+    assert!(batches > 1);
+    assert_eq!(target.take(&*source, 32, &|_, _, _| Ok(())).unwrap().differences.1, 1);
+    assert!(refuse_unfinished(&*target.open()).is_err());
+}
+
+fn what_does_not_read_back_is_named_and_keeps_advisors_away(new: fn() -> Target) {
+    let ((source, _folder), target) = (self::source(&node("node", 300)), new());
+    source.put_documents(&[("note".into(), Some(vec![1]))]).unwrap();
+    let (store, mut batches) = (target.open(), 0);
+    copy_badly(&*source, &*store, |item| {
         match item {
             Kind::Job(job) => job.last_ms += 1,
             Kind::Evidence(evidence) => evidence.minutes.truncate(1),
@@ -188,10 +212,6 @@ fn what_does_not_read_back_is_named_and_keeps_advisors_away(new: fn() -> Target)
         }
         !matches!(item, Kind::Node(_))
     });
-    let (store, mut mark) = (target.open(), survey_mark(&*source));
-    store.load(items).unwrap();
-    mark.copied = mark.items;
-    mark.save(&*store).unwrap();
 
     let named = target.take_all(&*source).unwrap().differences.0.join("\n");
     for words in
