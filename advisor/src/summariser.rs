@@ -97,7 +97,11 @@ impl Summariser {
     pub fn freshen(&self) -> Result<()> {
         let failing_until = || self.failing_until.lock().unwrap_or_else(PoisonError::into_inner);
         let began = Instant::now();
-        if self.rests().fleet_is_large(began) || failing_until().is_some_and(|end| began < end) {
+        if self.rests().fleet_is_large(began) {
+            return Ok(());
+        }
+        if failing_until().is_some_and(|end| began < end) {
+            tracing::debug!("answering from older summaries, since catching up has just failed");
             return Ok(());
         }
         self.catch_up_if_quick().inspect_err(|_| {

@@ -59,8 +59,17 @@ fn with_two_replicas_agents_spool_while_one_is_dead_and_nothing_is_lost_or_doubl
         drop(doomed.take());
         servers.order(&format!("kill {victim}"));
         let when = format!("while server {victim} is dead");
-        let outcome = RUNTIME.block_on(sender::push(&survivor.address, &of_many_nodes(), |_| ()));
-        assert!(outcome.is_err(), "batches are acknowledged without a quorum {when}");
+        let mut answered = Vec::new();
+        let note = |it: &Batch| answered.extend(it.roster.clone().and_then(|it| it.node));
+        let outcome = RUNTIME.block_on(sender::push(&survivor.address, &of_many_nodes(), note));
+        let of_its_shard = servers
+            .database
+            .rows(victim ^ 1, "SELECT DISTINCT node_id FROM samples_local")
+            .concat();
+        assert!(
+            outcome.is_err() && answered.iter().all(|node| !of_its_shard.contains(&node.id)),
+            "batches are acknowledged without a quorum {when}"
+        );
         reads::assert_served(&survivor.address, &summarised, &when);
         reads::assert_in_table(&servers.database, victim ^ 1, &load.so_far(), &when);
         servers.order(&format!("start {victim}"));

@@ -7,6 +7,7 @@ use super::fleet::{self, SETTINGS};
 use super::is_long;
 use super::servers::Database;
 use crate::audit;
+use crate::host::{PATIENCE, within};
 use crate::period::{HOUR, MINUTE, Period};
 use crate::rig::{Advisor, items};
 
@@ -34,7 +35,12 @@ fn a_fleet_sent_through_two_advisors_gets_the_ledgers_advice_and_report_that_it_
     let without_the_last = answers::of(&sled, time, dense);
     fleet::send(&sled, std::slice::from_ref(last));
     fleet::send(&shared[0], std::slice::from_ref(last));
-    let expected = answers::of(&sled, time, dense);
+    // On a busy machine a query stops waiting for a pass, so each is given time to agree.
+    let mut expected = without_the_last.clone();
+    within(PATIENCE, || {
+        expected = answers::of(&sled, time, dense);
+        !differences("", &without_the_last, &expected).is_empty()
+    });
     assert!(
         !differences("", &without_the_last, &expected).is_empty(),
         "a batch makes no difference"
@@ -44,7 +50,10 @@ fn a_fleet_sent_through_two_advisors_gets_the_ledgers_advice_and_report_that_it_
     assert!(kinds.len() >= 5, "the fleet gets little advice: {kinds:?}");
     // First the advisor that has not had the last batch.
     for (name, advisor) in [("two", &shared[1]), ("one", &shared[0])] {
-        assert_same(name, &expected, &answers::of(advisor, time, dense));
+        let ask = || answers::of(advisor, time, dense);
+        if !within(PATIENCE, || differences("", &expected, &ask()).is_empty()) {
+            assert_same(name, &expected, &ask());
+        }
     }
 
     let id = advice[0]["id"].as_str().unwrap();

@@ -120,7 +120,7 @@ fn the_weekly_report_goes_out_once_and_not_again_from_a_new_sender() {
             }));
         }
         // An advisor looks for what is due as it starts, and then every ten seconds.
-        thread::sleep(Duration::from_secs(if sender == "one" { 11 } else { 3 }));
+        thread::sleep(Duration::from_secs(11));
     }
     assert_eq!(items(&lists[0]["reports"]).len(), 1);
     assert!(lists.iter().all(|list| *list == lists[0]), "{lists:?}");
