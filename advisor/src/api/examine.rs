@@ -22,6 +22,8 @@ use crate::summariser::job_records;
 const RECALLED_AT_ONCE: usize = 2000;
 /// A weekly report is made within this time of its period's end, unless the advisor was away.
 const JUST_DUE: i64 = 15 * MINUTE;
+/// Books grow with their period, so two are held at once only up to a week and its odd hours.
+const READ_BESIDE: i64 = WEEK + 2 * HOUR;
 
 /// All that is known of a period.
 pub struct Examined<'a> {
@@ -119,7 +121,7 @@ impl Queries {
         self.examine_beside(period, || Ok(()), |(), examined| look(examined))
     }
 
-    /// The same, with other work done while the books are read.
+    /// The same, with other books read beside these, or before them if the period is long.
     pub(super) fn examine_beside<E: Send, T>(
         &self,
         period: Period,
@@ -127,14 +129,18 @@ impl Queries {
         look: impl FnOnce(E, Examined<'_>) -> Result<T, Status>,
     ) -> Result<T, Status> {
         // Outcomes rest on the last 7 days. So does a weekly report that has just fallen due, but
-        // for the minutes since. For another period they come first, so as not to hold two books.
+        // for the minutes since. For another period they come first, so that their books are gone.
         let (hours, last_week) =
             (period.widened(HOUR), Period::new(self.now_ms - WEEK, self.now_ms).widened(HOUR));
         let same = hours.from == last_week.from
             && hours.to <= last_week.to
             && self.now_ms - hours.to <= JUST_DUE;
         let apart = (!same).then(|| self.all_outcomes()).transpose()?;
-        let (early, books) = parallel::join(meanwhile, || self.books(period, None));
+        let (early, books) = if hours.ms() <= READ_BESIDE {
+            parallel::join(meanwhile, || self.books(period, None))
+        } else {
+            (meanwhile(), self.books(period, None))
+        };
         let early = early?;
         self.advise(&mut books?, |books, records, runs, all| {
             let week = Week { books, runs, advice: &all.recommendations, now_ms: self.now_ms };
