@@ -10,12 +10,14 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from ingest import HOUR_MS, SUMS, check_ledgers
+from ingest import HOUR_MS, MINUTE_MS, PHASE_MS, SUMS, check_ledgers
 from processes import MB, Process, fetch
 from results import Bench, Result, amount
 from stepped import Stepped, load, settle, totals
 
 DEVICES = 10_000
+# For the CPU, a fleet this many times smaller sends this many times faster. Inserts are as large.
+SPEED = 5
 DISK_DEVICES = 32
 # So much of their time is sent between two rounds of upkeep.
 PART_SECONDS = 1200
@@ -81,13 +83,40 @@ def verify(server: ClickHouse, advisor: Stepped, sent: Any) -> None:
     advisor.require_no_error()
 
 
-def ingest(bench: Bench) -> Iterator[Result]:
-    minutes = 2 if bench.check else 20
+def cpu(bench: Bench) -> Iterator[Result]:
+    # The long run holds the close of an hour, and the rebuilding of its ledgers as it fills.
+    minutes = 2 if bench.check else 70
+    from_ms = (int(time.time() * 1000) // HOUR_MS - 2) * HOUR_MS + PHASE_MS
+    devices, sent = DEVICES // SPEED, Counter[str]()
     with (
-        ClickHouse(bench, "single", "ingest") as server,
-        Stepped(bench, bench.scratch / "ingest", "--config", server.config) as advisor,
+        ClickHouse(bench, "single", "cpu") as server,
+        Stepped(bench, bench.scratch / "cpu", "--config", server.config) as advisor,
     ):
         before = advisor.cpu_seconds(), server.cpu_seconds()
+        flags = [f"--speed={SPEED}", "advisor", advisor.address]
+        for minute in range(minutes):
+            part = totals(load(bench, devices, from_ms + minute * MINUTE_MS, 60, *flags))
+            sent.update({name: part[name] for name in SUMS})
+            advisor.step()
+            advisor.await_upkeep()
+        check_ledgers(advisor, sent)
+        server.await_merges()
+        used = advisor.cpu_seconds() - before[0], server.cpu_seconds() - before[1]
+        advisor.stepped_at = time.monotonic()
+        verify(server, advisor, sent)
+
+    work = f"Ingest of {minutes} minutes of {devices:,} devices into {server.name}"
+    for whose, seconds in [("the advisor", used[0]), ("ClickHouse", used[1]), ("both", sum(used))]:
+        rate = amount(sent["samples"] / seconds / 1e6, "M")
+        yield Result(f"{work}: samples for each CPU-second of {whose}", rate)
+
+
+def live(bench: Bench) -> Iterator[Result]:
+    minutes = 1 if bench.check else 4
+    with (
+        ClickHouse(bench, "single", "live") as server,
+        Stepped(bench, bench.scratch / "live", "--config", server.config) as advisor,
+    ):
         # The load ends just before an upkeep, which summarises the last of it.
         seconds, from_ms = 60 * minutes - 5, int(time.time() * 1000)
         sent = totals(
@@ -96,17 +125,11 @@ def ingest(bench: Bench) -> Iterator[Result]:
         if time.monotonic() - advisor.stepped_at > 60 * minutes:
             raise RuntimeError(f"the advisor did not keep up with {DEVICES:,} devices")
         advisor.wait_until("upkeep", lambda: advisor.events()["upkeep"] > minutes, 600)
-        server.await_merges()
-        used = advisor.cpu_seconds() - before[0], server.cpu_seconds() - before[1]
         peaks = advisor.peak_rss_mb(), server.peak_rss_mb()
         advisor.stepped_at = time.monotonic()
         verify(server, advisor, sent)
 
     work = f"Ingest of {DEVICES:,} devices into {server.name}"
-    for whose, cpu in [("the advisor", used[0]), ("ClickHouse", used[1]), ("both", sum(used))]:
-        rate = amount(sent["samples"] / cpu / 1e6, "M")
-        share = amount(100 * cpu / seconds, "% of a core")
-        yield Result(f"{work}: samples for each CPU-second of {whose}", f"{rate} ({share})")
     waits = " and ".join(amount(sent[name], "ms") for name in ("p50_ms", "p99_ms"))
     yield Result(f"{work}: acknowledgement median and p99", waits)
     sizes = " and ".join(amount(peak, "MB") for peak in peaks)
@@ -140,6 +163,7 @@ def disk(bench: Bench, layout: str) -> Iterator[Result]:
 
 
 def run(bench: Bench) -> Iterator[Result]:
-    yield from ingest(bench)
+    yield from cpu(bench)
+    yield from live(bench)
     for layout in ("single", "chdb"):
         yield from disk(bench, layout)

@@ -2,23 +2,26 @@
 
 from __future__ import annotations
 
-import re
+import json
 import statistics
+import subprocess
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import by_job
-from processes import Advisor, Process, disk_bytes, fetch
+from processes import Advisor, disk_bytes, fetch
 from results import Bench, Result, amount, at_most
 from seeded import COPY_DEVICES, HOUR, WEEK, Sample, Seeded, growth
-from stepped import BATCH_SECONDS, NODE_DEVICES, WARM_SECONDS, load, totals
+from stepped import WARM_SECONDS, load, totals
 
 DEVICES, JOBS = 10_000, 50_000
 JOB_PAGES = 40
 # A head is sealed after 15 minutes. The short run has no time to fill one.
 HEAD_SECONDS, SHORT_RUN_HEAD_SECONDS = 840, 60
-STORED = re.compile(r'^perstep_advisor_batches_total{.*outcome="stored".*} (\S+)$', re.MULTILINE)
+LONGEST_LOAD_SECONDS = 600
+# Ingest goes on beside the queries if no batch is answered later than this after it was due.
+MOST_WAIT_MS = 1000
 PRICES = """
 [[price]]
 accelerator = "h100"
@@ -39,6 +42,7 @@ class Figures:
     overview: float = 0
     typical_page: float = 0
     slowest_page: float = 0
+    longest_wait: float = 0
     head_mb: float = 0
     restart: float = 0
 
@@ -51,14 +55,6 @@ def timed(work: Callable[[], object]) -> float:
 
 def send(bench: Bench, advisor: Advisor, devices: int, from_s: float, seconds: int) -> None:
     totals(load(bench, devices, int(from_s * 1000), seconds, "advisor", advisor.address))
-
-
-def require_ingest(advisor: Advisor, devices: int, since: float) -> None:
-    """Fails unless it has stored what the fleet had to send from that Unix time until lately."""
-    due = (time.time() - since - WARM_SECONDS) / BATCH_SECONDS * devices / NODE_DEVICES
-    (stored,) = STORED.findall(fetch(f"{advisor.url}/metrics").decode())
-    if float(stored) < due:
-        raise RuntimeError(f"the advisor stored {stored} batches meanwhile, and not {due:.0f}")
 
 
 def job_page(advisor: Advisor, job: str) -> float:
@@ -92,19 +88,18 @@ def during_ingest(bench: Bench, store: Seeded) -> Figures:
         # An advisor that has been running has its partitions open, and a head partly filled.
         figures.opening = timed(lambda: fetch(f"{advisor.url}/nodes/sim-0-0?since=15d"))
         now = time.time()
-        live = load(
-            bench, store.devices, int(now * 1000), 600, "--speed=1", "advisor", advisor.address
-        )
-        with Process(live, bench.scratch / "load.log") as sender:
+        flags = ["--speed=1", "advisor", advisor.address, "--until-eof"]
+        live = load(bench, store.devices, int(now * 1000), LONGEST_LOAD_SECONDS, *flags)
+        with subprocess.Popen(live, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as sender:
             time.sleep(WARM_SECONDS)
             report(advisor, store, figures)
-            require_ingest(advisor, store.devices, now)
             pages = [job_page(advisor, job) for job in store.jobs[:JOB_PAGES]]
             figures.typical_page, figures.slowest_page = statistics.median(pages), max(pages)
             figures.overview = timed(lambda: fetch(advisor.url))
-            if sender.child.poll() is not None:
-                raise RuntimeError(f"the load ended early: {sender.log.read_text()}")
-            require_ingest(advisor, store.devices, now)
+            if sender.poll() is not None:
+                raise RuntimeError("the load ended before the queries")
+            sent = json.loads(sender.communicate()[0])
+        figures.longest_wait = (sent["behind_ms"] + sent["max_ms"]) / 1000
         seconds = SHORT_RUN_HEAD_SECONDS if bench.check else HEAD_SECONDS
         send(bench, advisor, store.devices, now - seconds, seconds)
         advisor.child.kill()
@@ -127,11 +122,13 @@ def measure(bench: Bench) -> Iterator[Result]:
     yield at_most(work, full.report, 10, "s")
     yield growth("The same: time", full.report / 10, tenth.report)
     yield at_most("The same: the advisor's peak RSS", full.peak_mb, 1000, "MB")
-    yield growth("The same: peak RSS", full.peak_mb / 10, tenth.peak_mb)
+    yield growth("The same: peak RSS", full.peak_mb / 10, tenth.peak_mb, most=1)
     yield Result("The overview page, meanwhile", amount(full.overview, "s"))
     yield Result("A job's page, meanwhile: the median", amount(1000 * full.typical_page, "ms"))
     yield at_most(f"The same: the slowest of {JOB_PAGES}", 1000 * full.slowest_page, 200, "ms")
     yield growth("The same: the median", full.typical_page / 10, tenth.typical_page)
+    work = "The slowest acknowledgement, meanwhile"
+    yield at_most(work, 1000 * full.longest_wait, MOST_WAIT_MS, "ms")
     work = f"Restart after kill -9, {DEVICES:,} devices and a head of {amount(full.head_mb, 'MB')}"
     yield at_most(work, full.restart, 5, "s")
     yield growth("The same: time", full.restart / 10, tenth.restart)

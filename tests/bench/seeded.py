@@ -45,6 +45,6 @@ class Sample:
         return Seeded(folder, devices, self.made["end"], self.made["jobs"])
 
 
-def growth(work: str, for_each_device: float, at_a_tenth: float) -> Result:
+def growth(work: str, for_each_device: float, at_a_tenth: float, most: float = LINEAR) -> Result:
     work = f"{work} for each device, against a tenth of the size"
-    return at_most(work, for_each_device / at_a_tenth, LINEAR, "times")
+    return at_most(work, for_each_device / at_a_tenth, most, "times")

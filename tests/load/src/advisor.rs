@@ -2,7 +2,9 @@
 
 use std::cell::RefCell;
 use std::collections::VecDeque;
+use std::io;
 use std::rc::Rc;
+use std::thread::{self, JoinHandle};
 
 use anyhow::{Context, Result, bail};
 use perstep_load::node::Node;
@@ -23,7 +25,8 @@ const WINDOW: usize = 64;
 /// Without a pace, the whole fleet has about this many, which keeps the nodes in step.
 const UNPACED_WINDOW: usize = 1024;
 
-pub fn send(plan: Plan, address: &str) -> Result<Totals> {
+pub fn send(plan: Plan, address: &str, until_eof: bool) -> Result<Totals> {
+    let input = until_eof.then(|| thread::spawn(|| io::copy(&mut io::stdin(), &mut io::sink())));
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     LocalSet::new().block_on(&runtime, async {
         let mut connected = Vec::new();
@@ -33,7 +36,8 @@ pub fn send(plan: Plan, address: &str) -> Result<Totals> {
         }
         let unpaced = (UNPACED_WINDOW / connected.len()).clamp(1, WINDOW);
         let window = plan.speed.map_or(unpaced, |_| WINDOW);
-        let run = Rc::new(Run { plan, window, began: Instant::now(), totals: RefCell::default() });
+        let began = Instant::now();
+        let run = Rc::new(Run { plan, window, began, input, totals: RefCell::default() });
         let mut streams = JoinSet::new();
         for (node, connection) in connected {
             streams.spawn_local(run.clone().push(node, connection));
@@ -49,6 +53,8 @@ struct Run {
     plan: Plan,
     window: usize,
     began: Instant,
+    /// Once this has ended, each node sends one more batch.
+    input: Option<JoinHandle<io::Result<u64>>>,
     totals: RefCell<Totals>,
 }
 
@@ -64,7 +70,8 @@ impl Run {
             tokio::select! {
                 () = until(due), if may_send => {
                     let batch = node.batch(numbers.start);
-                    numbers.start += 1;
+                    let is_last = self.input.as_ref().is_some_and(JoinHandle::is_finished);
+                    numbers.start = if is_last { numbers.end } else { numbers.start + 1 };
                     let mut totals = self.totals.borrow_mut();
                     totals.count(&batch);
                     totals.bytes += batch.encoded_len();

@@ -30,6 +30,9 @@ enum Receiver {
     Advisor {
         /// HOST:PORT
         address: String,
+        /// End early when the standard input does
+        #[arg(long)]
+        until_eof: bool,
     },
     /// Send the batches' samples to VictoriaMetrics by remote write
     Victoria {
@@ -44,7 +47,7 @@ enum Receiver {
 fn main() -> Result<()> {
     let Arguments { plan, receiver } = Arguments::parse();
     let totals = match receiver {
-        Receiver::Advisor { address } => advisor::send(plan, &address)?,
+        Receiver::Advisor { address, until_eof } => advisor::send(plan, &address, until_eof)?,
         Receiver::Victoria { address, grouped } => victoria::send(plan, &address, grouped)?,
     };
     println!("{}", totals.json());
