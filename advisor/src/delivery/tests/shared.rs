@@ -2,7 +2,6 @@
 
 use super::*;
 use crate::period::timestamp;
-use crate::store::clickhouse::tests::Database;
 
 fn settings(name: &str, report: &str) -> String {
     let store = "store = 'clickhouse'\nclickhouse.urls = ['https://unused.invalid']";
@@ -117,15 +116,21 @@ fn a_new_sender_waits_for_a_retry_that_is_under_way_and_hurries_one_that_has_fai
     assert_eq!((attempts(), hook.texts().len()), (failed + 2, 1));
 }
 
-#[test]
-#[ignore = "needs ClickHouse"]
-fn a_sender_whose_clock_is_years_ahead_of_clickhouse_makes_no_report() {
-    let (database, now_ms) = (Database::empty(), perstep_agent::clock::wall_ms());
-    let store: Arc<dyn Store> = database.open();
-    let weekly = Weekly::new(store.clone(), Arc::new(Summariser::new(store)));
-    let mut rig = Rig { weekly, config: Default::default(), folder: TempDir::new().unwrap() };
-    rig.configure(&settings("a", "sender = 'a'"));
-    rig.tick(now_ms);
-    rig.pass(now_ms + 200 * WEEK);
-    assert!(rig.ids().is_empty());
+/// `tests/clickhouse.sh` picks its tests by this name.
+mod clickhouse {
+    use super::*;
+    use crate::store::clickhouse::tests::Database;
+
+    #[test]
+    #[ignore = "needs ClickHouse"]
+    fn a_sender_whose_clock_is_years_ahead_of_clickhouse_makes_no_report() {
+        let (database, now_ms) = (Database::empty(), perstep_agent::clock::wall_ms());
+        let store: Arc<dyn Store> = database.open();
+        let weekly = Weekly::new(store.clone(), Arc::new(Summariser::new(store)));
+        let mut rig = Rig { weekly, config: Default::default(), folder: TempDir::new().unwrap() };
+        rig.configure(&settings("a", "sender = 'a'"));
+        rig.tick(now_ms);
+        rig.pass(now_ms + 200 * WEEK);
+        assert!(rig.ids().is_empty());
+    }
 }
