@@ -12,4 +12,5 @@ need_debian /usr/bin/time time
 need_unpacked victoria-metrics
 need_clickhouse
 cargo build --release --workspace --locked --features perstep/seed
+PATH=$tools/python/bin:$PATH
 exec "$python" -B tests/bench/run.py --build "${CARGO_TARGET_DIR:-target}/release" "$@"
