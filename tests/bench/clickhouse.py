@@ -46,16 +46,19 @@ class ClickHouse(Process):
         text = fetch(f"{self.url}/?wait_end_of_query=1", sql.encode(), 3600).decode()
         return [line.split("\t") for line in text.splitlines()]
 
-    def await_merges(self) -> None:
+    def await_rest(self) -> None:
+        """Waits for merges, and for queries, which a skip of the advisor's timers would time out."""
         quiet = 0
 
         def has_rested() -> bool:
             nonlocal quiet
             time.sleep(0.5)
-            quiet = 0 if self.rows("SELECT table FROM system.merges") else quiet + 1
+            queries = self.rows("SELECT elapsed FROM system.processes")
+            busy = len(queries) > 1 or self.rows("SELECT table FROM system.merges")
+            quiet = 0 if busy else quiet + 1
             return quiet == 4
 
-        self.wait_until("its merges", has_rested, 600)
+        self.wait_until("its merges and queries", has_rested, 600)
 
     def table_bytes(self) -> dict[str, int]:
         """What each table takes once all its parts are merged."""
@@ -79,6 +82,8 @@ def verify(server: ClickHouse, advisor: Stepped, sent: Any) -> None:
     expected = [str(sent[name]) for name in ("samples", "duty_samples", "duty_sum")]
     if found != expected:
         raise RuntimeError(f"samples, those of duty and their sum are {found}, not {expected}")
+    server.await_rest()
+    advisor.stepped_at = time.monotonic()
     check_ledgers(advisor, Counter({name: sent[name] for name in SUMS}))
     advisor.require_no_error()
 
@@ -99,10 +104,11 @@ def cpu(bench: Bench) -> Iterator[Result]:
             sent.update({name: part[name] for name in SUMS})
             advisor.step()
             advisor.await_upkeep()
-        check_ledgers(advisor, sent)
-        server.await_merges()
-        used = advisor.cpu_seconds() - before[0], server.cpu_seconds() - before[1]
+        server.await_rest()
         advisor.stepped_at = time.monotonic()
+        check_ledgers(advisor, sent)
+        server.await_rest()
+        used = advisor.cpu_seconds() - before[0], server.cpu_seconds() - before[1]
         verify(server, advisor, sent)
 
     work = f"Ingest of {minutes} minutes of {devices:,} devices into {server.name}"
@@ -126,7 +132,6 @@ def live(bench: Bench) -> Iterator[Result]:
             raise RuntimeError(f"the advisor did not keep up with {DEVICES:,} devices")
         advisor.wait_until("upkeep", lambda: advisor.events()["upkeep"] > minutes, 600)
         peaks = advisor.peak_rss_mb(), server.peak_rss_mb()
-        advisor.stepped_at = time.monotonic()
         verify(server, advisor, sent)
 
     work = f"Ingest of {DEVICES:,} devices into {server.name}"

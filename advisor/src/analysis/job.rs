@@ -46,12 +46,27 @@ pub fn brief_runs<'a>(books: &'a Books<'_>, records: &'a Jobs) -> Vec<Run<'a>> {
     parallel::map(&jobs, |&(book, record)| Run { job: brief(book, record), book, record })
 }
 
+/// The same without `Job::unknowns` either, for runs that are only advised on and added up.
+pub fn bare_runs<'a>(books: &'a Books<'_>, records: &'a Jobs) -> Vec<Run<'a>> {
+    let jobs = costliest(books, records);
+    parallel::map(&jobs, |&(book, record)| Run { job: bare(book, record), book, record })
+}
+
 pub fn describe(book: &JobBook, record: &JobRecord) -> Job {
     Job { ranks: ranks::ranks(book), ..brief(book, record) }
 }
 
 /// All but its ranks.
 pub fn brief(book: &JobBook, record: &JobRecord) -> Job {
+    let mut job = bare(book, record);
+    job.unknowns = unknowns(&job, book, record.holder.as_ref().unwrap_or(&Holder::default()));
+    if record.imported && job.launcher() != Launcher::Recording {
+        job.unknowns.iter_mut().for_each(blame_history);
+    }
+    job
+}
+
+fn bare(book: &JobBook, record: &JobRecord) -> Job {
     let nobody = Holder::default();
     let holder = record.holder.as_ref().unwrap_or(&nobody);
     let (tally, steps) = (&book.account.tally, &book.steps);
@@ -106,10 +121,6 @@ pub fn brief(book: &JobBook, record: &JobRecord) -> Job {
     add_diagnosis(&mut job, book);
     add_costs(&mut job, book, holder);
     serving::add_figures(&mut job, book, holder.expected_devices.unwrap_or(0).max(book.devices));
-    job.unknowns = unknowns(&job, book, holder);
-    if record.imported && job.launcher() != Launcher::Recording {
-        job.unknowns.iter_mut().for_each(blame_history);
-    }
     job
 }
 

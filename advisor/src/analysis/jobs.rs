@@ -16,7 +16,8 @@ pub type Parts = BTreeMap<String, JobRecord>;
 /// Whole jobs.
 #[derive(Default)]
 pub struct Jobs {
-    wholes: BTreeMap<String, JobRecord>,
+    /// Boxed, since a map leaves up to half of its room empty.
+    wholes: BTreeMap<String, Box<JobRecord>>,
     aliases: BTreeMap<String, String>,
 }
 
@@ -27,11 +28,11 @@ impl Jobs {
     }
 
     pub fn get(&self, id: &str) -> Option<&JobRecord> {
-        self.wholes.get(self.resolve(id))
+        self.wholes.get(self.resolve(id)).map(AsRef::as_ref)
     }
 
     pub fn iter(&self) -> impl Iterator<Item = &JobRecord> {
-        self.wholes.values()
+        self.wholes.values().map(AsRef::as_ref)
     }
 
     pub fn retain(&mut self, keep: impl Fn(&JobRecord) -> bool) {
@@ -40,9 +41,13 @@ impl Jobs {
 
     /// Adds parts that have been through [`join`], each job's all at once.
     pub fn extend(&mut self, parts: Parts) {
-        let (heads, others): (Vec<_>, Vec<_>) =
-            parts.into_values().partition(|part| part.part_of.is_empty());
-        self.wholes.extend(heads.into_iter().map(|head| (head.id.clone(), head)));
+        let mut others = Vec::new();
+        for part in parts.into_values() {
+            match part.part_of.is_empty() {
+                true => drop(self.wholes.insert(part.id.clone(), Box::new(part))),
+                false => others.push(part),
+            }
+        }
         for part in others {
             self.aliases.insert(part.id.clone(), part.part_of.clone());
             if let Some(whole) = self.wholes.get_mut(&part.part_of) {

@@ -42,12 +42,15 @@ impl Queries {
         &self,
         jobs: impl IntoIterator<Item = &'a JobRecord>,
     ) -> anyhow::Result<Vec<String>> {
-        let mut keys = BTreeSet::new();
+        let (mut keys, mut parts) = (BTreeSet::new(), Vec::new());
         for job in jobs {
             keys.insert(job.workload());
-            for id in job.members.iter().chain(job.members.first().map(|_| &job.id)) {
-                keys.extend(self.store.jobs(id)?.iter().map(JobRecord::workload));
-            }
+            let ids = job.members.iter().chain(job.members.first().map(|_| &job.id));
+            parts.extend(ids.map(String::as_str));
+        }
+        parts.sort_unstable();
+        for some in parts.chunks(RECALLED_AT_ONCE) {
+            keys.extend(self.store.jobs_named(some)?.iter().map(JobRecord::workload));
         }
         Ok(Vec::from_iter(self.store.runs(&keys)?))
     }
@@ -75,7 +78,7 @@ impl Queries {
     ) -> Result<T, Status> {
         let records = self.records(books)?;
         self.recall(books, &records).map_err(internal)?;
-        let runs = job::brief_runs(books, &records);
+        let runs = job::bare_runs(books, &records);
         look(books, &records, &runs, advice::for_fleet(books, &runs, &self.policy))
     }
 

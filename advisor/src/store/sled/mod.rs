@@ -44,6 +44,7 @@ use self::tier::Tier;
 use super::{Backlog, Detail, Encoded, Stale, Store};
 use crate::analysis::evidence::NodeMinute;
 use crate::analysis::facts;
+use crate::parallel;
 use crate::period::{DAY, Period};
 use crate::records::item::Kind;
 use crate::records::{Facts, JobRecord, NodeHour, NodeRecord, Sighting};
@@ -269,11 +270,8 @@ impl Store for SledStore {
     }
 
     fn jobs_named(&self, ids: &[&str]) -> Result<Vec<JobRecord>> {
-        let mut jobs = Vec::with_capacity(ids.len());
-        for id in ids {
-            jobs.extend(self.meta.get::<JobRecord>(&Key::new(JOB).text(id))?);
-        }
-        Ok(jobs)
+        let found = parallel::map(ids, |id| self.meta.get::<JobRecord>(&Key::new(JOB).text(id)));
+        found.into_iter().filter_map(Result::transpose).collect()
     }
 
     fn runs(&self, workloads: &BTreeSet<String>) -> Result<BTreeSet<String>> {

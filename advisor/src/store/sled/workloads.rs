@@ -9,6 +9,7 @@ use perstep_proto::stable_id;
 
 use super::JOB;
 use super::shelf::{Changes, Key, Shelf};
+use crate::parallel;
 use crate::records::JobRecord;
 
 const RUN: u8 = b'k';
@@ -64,20 +65,23 @@ pub fn complete(meta: &Shelf) -> Result<()> {
 }
 
 pub fn runs(meta: &Shelf, workloads: &BTreeSet<String>) -> Result<BTreeSet<String>> {
-    let mut ids = BTreeSet::new();
     if !is_complete(meta)? {
+        let mut ids = BTreeSet::new();
         each_job(meta, |job| ids.extend(workloads.contains(&job.workload()).then_some(job.id)))?;
         return Ok(ids);
     }
     // In the order of the keys, so that each page is read once.
-    for hash in BTreeSet::from_iter(workloads.iter().map(|workload| stable_id([workload]))) {
-        meta.scan(&prefix(&hash), &prefix(&hash).end(), |mut key, ()| {
+    let hashes = BTreeSet::from_iter(workloads.iter().map(|workload| stable_id([workload])));
+    let each = parallel::map(&Vec::from_iter(hashes), |hash| {
+        let mut ids = Vec::new();
+        meta.scan(&prefix(hash), &prefix(hash).end(), |mut key, ()| {
             key.text()?;
-            ids.insert(key.text()?.to_owned());
+            ids.push(key.text()?.to_owned());
             Ok(())
         })?;
-    }
-    Ok(ids)
+        Ok(ids)
+    });
+    Ok(each.into_iter().collect::<Result<Vec<_>>>()?.into_iter().flatten().collect())
 }
 
 #[cfg(test)]
