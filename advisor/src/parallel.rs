@@ -1,4 +1,4 @@
-//! Spreads the work on a large fleet's jobs over a few threads, with the result that one would give.
+//! Spreads the work on a large fleet's records over a few threads, with the result that one would give.
 
 use std::num::NonZero;
 use std::sync::{Mutex, PoisonError};
@@ -11,11 +11,20 @@ const AT_A_TIME: usize = 256;
 
 /// What `work` makes of each item, in their order.
 pub fn map<T: Sync, U: Send>(items: &[T], work: impl Fn(&T) -> U + Sync) -> Vec<U> {
-    if items.len() <= AT_A_TIME {
+    in_shares(items, AT_A_TIME, work)
+}
+
+/// The same for a few items, of which each is much work.
+pub fn map_few<T: Sync, U: Send>(items: &[T], work: impl Fn(&T) -> U + Sync) -> Vec<U> {
+    in_shares(items, 1, work)
+}
+
+fn in_shares<T: Sync, U: Send>(items: &[T], share: usize, work: impl Fn(&T) -> U + Sync) -> Vec<U> {
+    if items.len() <= share {
         return items.iter().map(work).collect();
     }
     let mut results = Vec::from_iter(items.iter().map(|_| None));
-    let shares = Mutex::new(items.chunks(AT_A_TIME).zip(results.chunks_mut(AT_A_TIME)));
+    let shares = Mutex::new(items.chunks(share).zip(results.chunks_mut(share)));
     let next = || shares.lock().unwrap_or_else(PoisonError::into_inner).next();
     let help = || {
         while let Some((items, results)) = next() {
@@ -52,6 +61,7 @@ mod tests {
         for length in [0, AT_A_TIME, AT_A_TIME + 1, 40 * AT_A_TIME - 1] {
             let items = Vec::from_iter(0..length);
             assert_eq!(map(&items, |item| item + 1), Vec::from_iter(1..=length));
+            assert_eq!(map_few(&items, |item| item + 1), Vec::from_iter(1..=length));
         }
     }
 }

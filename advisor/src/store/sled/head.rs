@@ -59,23 +59,23 @@ pub struct Heads {
     index: RwLock<Index>,
 }
 
+fn contents(head: &Shelf) -> Result<Contents> {
+    let (all, mut nodes) = (Key::new(BATCH), Contents::new());
+    head.scan(&all, &all.end(), |mut key, ()| {
+        let (number, from, to) = (key.number()?, key.number()?, key.number()?);
+        let slot = Slot { number, extent: Period::new(from, to) };
+        nodes.entry(key.text()?.to_owned()).or_default().push(slot);
+        Ok(())
+    })?;
+    Ok(nodes)
+}
+
 impl Heads {
     /// Numbers go on from `after`, or from the last batch found.
     pub fn open(folder: PathBuf, after: i64) -> Result<Self> {
-        let tier = Tier::open(folder)?;
-        let (mut index, mut last) = (Index::default(), after);
-        for id in tier.ids() {
-            let nodes = index.entry(id).or_default();
-            last = last.max(id);
-            let all = Key::new(BATCH);
-            tier.create(id)?.scan(&all, &all.end(), |mut key, ()| {
-                let (number, from, to) = (key.number()?, key.number()?, key.number()?);
-                let slot = Slot { number, extent: Period::new(from, to) };
-                nodes.entry(key.text()?.to_owned()).or_default().push(slot);
-                last = last.max(number);
-                Ok(())
-            })?;
-        }
+        let (tier, index) = Tier::open_reading(folder, contents)?;
+        let slots = index.values().flat_map(Contents::values).flatten();
+        let last = slots.map(|slot| slot.number).chain(index.keys().copied()).fold(after, i64::max);
         let writer = Writer { next: last + 1, current: None, bytes: 0, since_ms: None };
         Ok(Self { tier, writer: Mutex::new(writer), index: RwLock::new(index) })
     }

@@ -9,6 +9,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use anyhow::{Context, Result};
 
 use super::shelf::{Changes, Shelf, sync_path};
+use crate::parallel;
 
 /// Enough for a week of daily partitions to be read without reopening any.
 const MOST_OPEN: usize = 9;
@@ -42,6 +43,29 @@ impl Tier {
             }
         }
         Ok(Self { folder, state: Mutex::new(state) })
+    }
+
+    /// The same, with what `read` makes of each partition. sled reads a whole database to open it,
+    /// so several are opened at once.
+    pub fn open_reading<T: Send>(
+        folder: PathBuf,
+        read: impl Fn(&Shelf) -> Result<T> + Sync,
+    ) -> Result<(Self, BTreeMap<i64, T>)> {
+        let (tier, mut found) = (Self::open(folder)?, BTreeMap::new());
+        let open = |id: &i64| -> Result<(i64, T, Shelf)> {
+            let shelf = Shelf::open(&tier.path(*id))?;
+            Ok((*id, read(&shelf)?, shelf))
+        };
+        for some in tier.ids().chunks(MOST_OPEN) {
+            for opened in parallel::map_few(some, open) {
+                let ((id, made, shelf), mut state) = (opened?, tier.state());
+                found.insert(id, made);
+                if state.open.len() < MOST_OPEN {
+                    state.open.push((id, Arc::new(shelf)));
+                }
+            }
+        }
+        Ok((tier, found))
     }
 
     fn state(&self) -> MutexGuard<'_, State> {
@@ -149,4 +173,31 @@ fn delete_expired(folder: &Path) -> Result<()> {
         }
     }
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::shelf::Key;
+    use super::*;
+
+    #[test]
+    fn more_partitions_than_stay_open_are_all_read_at_the_start_and_after_it() {
+        let (folder, key) = (tempfile::tempdir().unwrap(), Key::new(b'x'));
+        let ids = 1..=MOST_OPEN as i64 + 3;
+        let tier = Tier::open(folder.path().into()).unwrap();
+        for id in ids.clone() {
+            let mut changes = Changes::default();
+            changes.put(key.clone(), &(10 * id));
+            tier.create(id).unwrap().commit(changes).unwrap();
+        }
+        drop(tier);
+
+        let read = |shelf: &Shelf| shelf.get::<i64>(&key);
+        let (tier, found) = Tier::open_reading(folder.path().into(), read).unwrap();
+        assert_eq!(found, BTreeMap::from_iter(ids.clone().map(|id| (id, Some(10 * id)))));
+        assert_eq!(tier.state().open.len(), MOST_OPEN);
+        for id in ids {
+            assert_eq!(read(&tier.get(id).unwrap().unwrap()).unwrap(), Some(10 * id));
+        }
+    }
 }
