@@ -139,8 +139,8 @@ impl Outbox {
         let (archive, id) = (Archive(&*self.store), &task.0);
         let Some(entry) = archive.entry(id)? else { return Ok(()) };
         let mut delivery = entry.deliveries.get(task.1).context("it has changed")?.clone();
-        // An earlier sender may have recorded an outcome since the dispatch.
-        if !is_owed(&delivery) {
+        // Another sender may have begun it, or recorded an outcome, since the dispatch.
+        if !is_owed(&delivery) || may_be_under_way(&delivery, now_ms) {
             return Ok(());
         }
         let Some(destination) = Destination::of(config, &delivery) else {

@@ -116,6 +116,35 @@ fn a_new_sender_waits_for_a_retry_that_is_under_way_and_hurries_one_that_has_fai
     assert_eq!((attempts(), hook.texts().len()), (failed + 2, 1));
 }
 
+#[test]
+fn an_old_sender_passes_over_what_a_new_one_has_begun_since_it_was_queued() {
+    let hook = Hook::start(None);
+    let a = Rig::new(&settings("a", &format!("sender = 'a'\n{}", hook.setting())), START);
+    hook.refuse(Some((500, "")));
+    a.pass(MONDAY);
+    let now_ms = MONDAY + WEEK + 2 * HOUR;
+    a.pass(MONDAY + WEEK);
+    hook.refuse(None);
+    let begun = |it: &Delivery| it.attempt_time == Some(timestamp(now_ms));
+
+    let stall = hook.stall();
+    let sending = a.weekly.tick(&a.config, now_ms, true, &|| true).unwrap();
+    while !a.entries().iter().any(|entry| entry.deliveries.iter().any(begun)) {
+        std::thread::yield_now();
+    }
+    let mut queued = a.entries().into_iter().find(|it| !it.deliveries.iter().any(begun)).unwrap();
+    for delivery in &mut queued.deliveries {
+        delivery.attempt_time = Some(timestamp(now_ms));
+        delivery.next_attempt_time = Some(timestamp(now_ms + 15 * MINUTE));
+    }
+    a.archive().update(&queued).unwrap();
+    drop(stall);
+    sending.into_iter().for_each(|thread| thread.join().unwrap());
+    assert_eq!(hook.texts().len(), 1);
+    a.tick(now_ms + 15 * MINUTE);
+    assert_eq!(hook.texts().len(), 2);
+}
+
 /// `tests/clickhouse.sh` picks its tests by this name.
 mod clickhouse {
     use super::*;
