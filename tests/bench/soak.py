@@ -16,13 +16,13 @@ SENT_SECONDS = 120
 CONFIG = "[retention]\nevidence_days = 10\nledger_days = 10\n"
 TIERS = ("head", "blocks", "evidence", "ledgers")
 # What is watched, with its unit, and the factor and the amount by which it may grow. A tier that
-# never expired would double. A small database grows to about six of sled's segments before it
-# reuses any, which takes these two longer than the run.
+# never expired would double. The two small databases grow and shrink by sled's segments of
+# 0.5 MB, so their peak may rise by two.
 GAUGES = [
     ("memory", "MB", 1.15, 0),
     ("descriptors", "", 1.1, 0),
     ("disk of the tiers", "MB", 1.15, 0),
-    ("disk of meta and documents", "MB", 1, 3),
+    ("disk of meta and documents", "MB", 1, 1.2),
 ]
 
 
@@ -52,7 +52,7 @@ def run(bench: Bench) -> Iterator[Result]:
                 for parts in (TIERS, ("meta", "documents"))
             )
             readings.append((advisor.rss_mb(), advisor.descriptors(), *disks))
-        advisor.verified()
+        held = advisor.verified()
 
     events, quarter = advisor.events(), len(readings) // 4
     expired = {tier: events[tier] for tier in ("blocks", "evidence", "ledgers")}
@@ -63,6 +63,7 @@ def run(bench: Bench) -> Iterator[Result]:
         target=f"at least {weeks // 2} of each",
         met=min(events["sealed"], *expired.values()) >= weeks // 2,
     )
+    yield Result("Soak: jobs and documents at the end", f"{held['job']}, {held['document']}")
     for (gauge, unit, growth, more), values in zip(
         GAUGES, zip(*readings, strict=True), strict=True
     ):
