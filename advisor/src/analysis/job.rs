@@ -36,20 +36,26 @@ pub fn costliest<'a>(books: &'a Books<'_>, records: &'a Jobs) -> Vec<(&'a JobBoo
 
 /// In the order of [`costliest`].
 pub fn runs<'a>(books: &'a Books<'_>, records: &'a Jobs) -> Vec<Run<'a>> {
-    let run = |(book, record)| Run { job: describe(book, record), book, record };
-    costliest(books, records).into_iter().map(run).collect()
+    runs_by(books, records, describe)
 }
 
 /// The same without `Job::ranks`, which would be a third of their memory.
 pub fn brief_runs<'a>(books: &'a Books<'_>, records: &'a Jobs) -> Vec<Run<'a>> {
-    let jobs = costliest(books, records);
-    parallel::map(&jobs, |&(book, record)| Run { job: brief(book, record), book, record })
+    runs_by(books, records, brief)
 }
 
 /// The same without `Job::unknowns` either, for runs that are only advised on and added up.
 pub fn bare_runs<'a>(books: &'a Books<'_>, records: &'a Jobs) -> Vec<Run<'a>> {
+    runs_by(books, records, bare)
+}
+
+fn runs_by<'a>(
+    books: &'a Books<'_>,
+    records: &'a Jobs,
+    job: fn(&JobBook, &JobRecord) -> Job,
+) -> Vec<Run<'a>> {
     let jobs = costliest(books, records);
-    parallel::map(&jobs, |&(book, record)| Run { job: bare(book, record), book, record })
+    parallel::map(&jobs, |&(book, record)| Run { job: job(book, record), book, record })
 }
 
 pub fn describe(book: &JobBook, record: &JobRecord) -> Job {

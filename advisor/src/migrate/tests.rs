@@ -51,18 +51,8 @@ impl Target {
     }
 }
 
-macro_rules! on_each_engine {
-    ($($case:ident,)*) => {
-        mod sled {
-            $(#[test] fn $case() { super::$case(super::Target::sled) })*
-        }
-        mod clickhouse {
-            $(#[test] #[ignore = "needs ClickHouse"] fn $case() { super::$case(super::Target::clickhouse) })*
-        }
-    };
-}
-
-on_each_engine! {
+crate::store::contract::on_each_engine! {
+    Target::sled, Target::clickhouse;
     every_committed_store_gives_its_answers_there_and_again_from_a_backup_of_that,
     runs_that_are_cut_off_go_on_where_they_were_and_double_nothing,
     what_does_not_read_back_is_named_and_keeps_advisors_away,

@@ -35,18 +35,23 @@ pub struct Advisor {
     home: Home,
 }
 
+/// Runs each case with the first value on sled, and with the second on ClickHouse.
 macro_rules! on_each_engine {
-    ($($case:ident,)*) => {
+    ($sled:expr, $clickhouse:expr; $($case:ident,)*) => {
         mod sled {
-            $(#[test] fn $case() { super::$case(super::Engine::Sled) })*
+            use super::*;
+            $(#[test] fn $case() { super::$case($sled) })*
         }
         mod clickhouse {
-            $(#[test] #[ignore = "needs ClickHouse"] fn $case() { super::$case(super::Engine::ClickHouse) })*
+            use super::*;
+            $(#[test] #[ignore = "needs ClickHouse"] fn $case() { super::$case($clickhouse) })*
         }
     };
 }
+pub(crate) use on_each_engine;
 
 on_each_engine! {
+    Engine::Sled, Engine::ClickHouse;
     the_store_and_the_one_shot_commands_give_the_same_figures,
     the_fleets_ledgers_come_in_order_with_all_that_is_needed_of_them,
     order_repeats_seals_and_restarts_change_no_answer,

@@ -233,6 +233,6 @@ pub trait Store: Send + Sync {
 }
 
 #[cfg(test)]
-mod contract;
+pub mod contract;
 #[cfg(test)]
 mod properties;
